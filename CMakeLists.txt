@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+include(cmake/Toolchain.cmake)
+project(sbopt VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/StaticMLIR.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(include/sb)
+add_subdirectory(lib)
+add_subdirectory(passes)
+add_subdirectory(tools)
+
+if(SKBUILD)
+  install(TARGETS sbopt LIBRARY DESTINATION sbopt)
+  install(TARGETS sb-opt sb-translate RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS sb-opt sb-translate)
+  add_subdirectory(test)
+endif()

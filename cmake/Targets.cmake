@@ -1,0 +1,36 @@
+# How every sbopt library and binary is compiled and linked.
+
+include_directories(${PROJECT_SOURCE_DIR}/include)
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+
+add_compile_definitions(SB_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
+                    -fno-exceptions -ffunction-sections -fdata-sections)
+if(NOT LLVM_ENABLE_RTTI)
+  add_compile_options(-fno-rtti)
+endif()
+add_link_options(LINKER:--gc-sections,--as-needed -static-libstdc++ -static-libgcc)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
+  if(SB_LLD)
+    add_link_options(--ld-path=${SB_LLD})
+  endif()
+endif()
+
+# MLIR's headers take five times as long to compile as a typical file of ours.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Empty.cpp CONTENT "")
+add_library(SbPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Empty.cpp)
+target_precompile_headers(SbPrecompiled PRIVATE
+  <mlir/Bytecode/BytecodeOpInterface.h> <mlir/IR/Builders.h> <mlir/IR/BuiltinOps.h>
+  <mlir/IR/DialectImplementation.h> <mlir/IR/OpImplementation.h> <mlir/Pass/Pass.h>
+  <mlir/Pass/PassManager.h> <llvm/ADT/TypeSwitch.h> <llvm/Support/FormatVariadic.h>
+  <llvm/Support/JSON.h>)
+
+# sb_library(NAME SOURCE... LINKS LIBRARY...)
+function(sb_library name)
+  cmake_parse_arguments(ARG "" "" LINKS ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PUBLIC ${ARG_LINKS})
+  target_precompile_headers(${name} REUSE_FROM SbPrecompiled)
+  add_dependencies(${name} SbGenerated)
+endfunction()

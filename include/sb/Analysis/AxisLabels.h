@@ -1,0 +1,47 @@
+// Which axes are the same axis, whatever their sizes.
+//
+// Every axis of every tensor gets a label, and ops that line axes up merge
+// their labels, as in type inference. Evidence therefore runs both ways:
+//
+//   %x : [16, 9]             [a, b]
+//   %h = linear(%x, %w)      [a, c]     although c is 16 as well
+//   %n = norm(%h, dim = 1)   [a]
+//
+// Broadcasting between different ranks merges nothing, because that is where
+// PyTorch lines axes up without being told: `%h / %n` leaves a and c apart.
+
+#ifndef SB_ANALYSIS_AXISLABELS_H
+#define SB_ANALYSIS_AXISLABELS_H
+
+#include "sb/Analysis/Facts.h"
+#include "sb/Dialect/AxisMap.h"
+
+#include "llvm/ADT/IntEqClasses.h"
+
+namespace sb {
+
+class AxisLabels {
+public:
+  using Labels = SmallVector<unsigned, 4>;
+
+  explicit AxisLabels(Facts &facts);
+
+  /// One label for each axis. An axis of size one shares its label with none.
+  Labels getLabels(Value value) const;
+
+private:
+  Labels &labelsOf(Value value);
+  void unify(Value left, Value right);
+  void visitAten(AtenOp op);
+  void visitReshape(Value from, Value to);
+
+  llvm::IntEqClasses classes;
+  unsigned numLabels = 0;
+  DenseMap<Value, Labels> labels;
+  /// The axes that a reshape merged into one, for a later one to split again.
+  DenseMap<unsigned, std::pair<Labels, Shape>> factors;
+};
+
+} // namespace sb
+
+#endif

@@ -1,0 +1,61 @@
+// What is known about one program. Each analysis runs once, when first asked
+// for, on a resolved copy, so that a check changes nothing and never meets a
+// view or a write.
+
+#ifndef SB_ANALYSIS_FACTS_H
+#define SB_ANALYSIS_FACTS_H
+
+#include "sb/Dialect/Ops.h"
+
+#include "mlir/IR/OwningOpRef.h"
+
+#include <memory>
+
+namespace sb {
+
+/// An MLIR analysis of an `sb.program`.
+class Facts {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Facts)
+
+  explicit Facts(Operation *op);
+
+  /// The resolved program, to which all facts refer.
+  ProgramOp getProgram() { return *program; }
+
+  /// Its ops in the order in which they ran; an op follows its regions.
+  ArrayRef<Operation *> getOps() const { return ops; }
+  unsigned getPosition(Operation *op) const { return positions.lookup(op); }
+
+  /// How many optimizer steps ran before the op.
+  unsigned getStep(Operation *op) const;
+
+  template <typename OpT>
+  auto getOps() const {
+    return llvm::map_range(llvm::make_filter_range(ops, llvm::IsaPred<OpT>),
+                           [](Operation *op) { return cast<OpT>(op); });
+  }
+
+  /// An analysis is any class that is constructed from `Facts &`.
+  template <typename AnalysisT>
+  const AnalysisT &get() {
+    static const char key = 0;
+    std::shared_ptr<void> analysis = analyses.lookup(&key);
+    if (!analysis) {
+      analysis = std::make_shared<AnalysisT>(*this);
+      analyses[&key] = analysis;
+    }
+    return *static_cast<AnalysisT *>(analysis.get());
+  }
+
+private:
+  mlir::OwningOpRef<ProgramOp> program;
+  std::vector<Operation *> ops;
+  DenseMap<Operation *, unsigned> positions;
+  SmallVector<unsigned> stepPositions;
+  DenseMap<const void *, std::shared_ptr<void>> analyses;
+};
+
+} // namespace sb
+
+#endif

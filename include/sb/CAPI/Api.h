@@ -1,0 +1,49 @@
+// The C API that the Python package calls. A returned string belongs to its
+// object, and lasts until the next call on that object.
+
+#ifndef SB_CAPI_API_H
+#define SB_CAPI_API_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct SbCapture;
+struct SbReport;
+
+struct SbBytes {
+  const char *data;
+  size_t size;
+};
+
+/// These never return null: ask `sbCaptureError`, which is empty on success.
+struct SbCapture *sbCaptureParse(const char *text, size_t size);
+struct SbCapture *sbCaptureRead(const char *path);
+struct SbBytes sbCaptureError(struct SbCapture *capture);
+struct SbBytes sbCaptureSerialize(struct SbCapture *capture, bool bytecode);
+void sbCaptureDestroy(struct SbCapture *capture);
+
+/// Runs every check. A capture that failed to load gives a report that says so.
+struct SbReport *sbCheck(struct SbCapture *capture, bool notes);
+
+/// Adds a reason why the job was not done in full. With `replace`, it explains
+/// the reasons that the report had, which then go.
+void sbReportAddError(struct SbReport *report, const char *error, bool replace);
+struct SbBytes sbReportFindings(struct SbReport *report);
+struct SbBytes sbReportErrors(struct SbReport *report);
+struct SbBytes sbReportJson(struct SbReport *report);
+int sbReportStatus(struct SbReport *report);
+void sbReportDestroy(struct SbReport *report);
+
+/// What the semantics table says of an op name.
+bool sbOpHasRule(const char *name);
+bool sbOpIsComposite(const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

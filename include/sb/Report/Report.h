@@ -1,0 +1,40 @@
+// The outcome of checking a capture, and the formats in which it is shown.
+
+#ifndef SB_REPORT_REPORT_H
+#define SB_REPORT_REPORT_H
+
+#include "sb/Report/Finding.h"
+
+#include <map>
+
+namespace sb {
+
+/// The exit statuses of `sb`.
+enum class Status : uint8_t { Clean, Bugs, Checks, Incomplete };
+
+struct Report {
+  std::vector<Finding> findings;
+  unsigned steps = 0;
+  /// Parameters that are not frozen, by whether training reached them.
+  unsigned checkedParameters = 0, uncheckedParameters = 0;
+  /// How often each op without a rule stood between a parameter and a loss.
+  std::map<std::string, unsigned> unknownOps;
+  /// Why the job could not be done in full.
+  std::vector<std::string> errors;
+
+  unsigned count(Level level) const;
+  Status getStatus() const;
+
+  /// Orders findings by level and place, and makes the paths under the working
+  /// directory relative to it.
+  void tidy();
+};
+
+/// The text report is the findings with a summary, and then the errors.
+void printFindings(const Report &report, llvm::raw_ostream &stream);
+void printErrors(const Report &report, llvm::raw_ostream &stream);
+void printJson(const Report &report, llvm::raw_ostream &stream);
+
+} // namespace sb
+
+#endif

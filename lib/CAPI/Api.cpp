@@ -1,0 +1,90 @@
+#include "sb/CAPI/Api.h"
+
+#include "sb/Dialect/CaptureFile.h"
+#include "sb/Dialect/Semantics.h"
+#include "sb/Passes/Passes.h"
+
+using namespace sb;
+
+struct SbCapture {
+  // No threads: the process is the user's, and may fork.
+  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
+  Capture module;
+  std::string error, bytes;
+};
+
+struct SbReport {
+  Report report;
+  std::string text;
+};
+
+static SbBytes wrap(const std::string &string) {
+  return {string.data(), string.size()};
+}
+
+static SbCapture *load(llvm::Expected<Buffer> buffer) {
+  auto *capture = new SbCapture;
+  llvm::Error error = buffer.takeError();
+  if (!error)
+    error = parseCapture(std::move(*buffer), capture->context)
+                .moveInto(capture->module);
+  if (error)
+    capture->error = toString(std::move(error));
+  return capture;
+}
+
+SbCapture *sbCaptureParse(const char *text, size_t size) {
+  return load(llvm::MemoryBuffer::getMemBufferCopy({text, size}, "<capture>"));
+}
+
+SbCapture *sbCaptureRead(const char *path) { return load(openCapture(path)); }
+
+SbBytes sbCaptureError(SbCapture *capture) { return wrap(capture->error); }
+
+SbBytes sbCaptureSerialize(SbCapture *capture, bool bytecode) {
+  capture->bytes =
+      capture->module ? serializeCapture(*capture->module, bytecode) : "";
+  return wrap(capture->bytes);
+}
+
+void sbCaptureDestroy(SbCapture *capture) { delete capture; }
+
+SbReport *sbCheck(SbCapture *capture, bool notes) {
+  if (!capture->module)
+    return new SbReport{{.errors = {capture->error}}};
+  return new SbReport{check(*capture->module, notes)};
+}
+
+void sbReportAddError(SbReport *report, const char *error, bool replace) {
+  if (replace)
+    report->report.errors.clear();
+  report->report.errors.emplace_back(error);
+}
+
+static SbBytes render(SbReport *report,
+                      void (*print)(const Report &, llvm::raw_ostream &)) {
+  report->text.clear();
+  llvm::raw_string_ostream stream(report->text);
+  print(report->report, stream);
+  return wrap(report->text);
+}
+
+SbBytes sbReportFindings(SbReport *report) {
+  return render(report, printFindings);
+}
+
+SbBytes sbReportErrors(SbReport *report) { return render(report, printErrors); }
+
+SbBytes sbReportJson(SbReport *report) { return render(report, printJson); }
+
+int sbReportStatus(SbReport *report) {
+  return llvm::to_underlying(report->report.getStatus());
+}
+
+void sbReportDestroy(SbReport *report) { delete report; }
+
+bool sbOpHasRule(const char *name) { return lookupRule(name).has_value(); }
+
+bool sbOpIsComposite(const char *name) {
+  return lookupRule(name).value_or(OpRule()).composite;
+}

@@ -1,0 +1,42 @@
+sb_library(SbDialect
+  Dialect/AtenOpSyntax.cpp
+  Dialect/AxisRulesLayers.cpp
+  Dialect/AxisRulesTensor.cpp
+  Dialect/CaptureFile.cpp
+  Dialect/Dialect.cpp
+  Dialect/Frames.cpp
+  Dialect/Ops.cpp
+  Dialect/ResolveMutation.cpp
+  Dialect/Semantics.cpp
+  Dialect/SemanticsTable.cpp
+  Dialect/Shape.cpp
+  LINKS MLIRBytecodeWriter MLIRIR MLIRParser)
+
+sb_library(SbAnalysis
+  Analysis/AxisLabels.cpp
+  Analysis/Crossings.cpp
+  Analysis/CutSearch.cpp
+  Analysis/Dependence.cpp
+  Analysis/Facts.cpp
+  Analysis/GradientFlow.cpp
+  Analysis/HandUpdates.cpp
+  Analysis/ModelTree.cpp
+  Analysis/SingleSamples.cpp
+  Analysis/ValueRange.cpp
+  LINKS SbDialect)
+
+sb_library(SbReport
+  Report/Blame.cpp
+  Report/Finding.cpp
+  Report/JsonReport.cpp
+  Report/Report.cpp
+  Report/TextReport.cpp
+  LINKS SbDialect)
+
+# What Python loads. It exports the C API alone, so it cannot clash with another LLVM.
+add_library(sbopt MODULE CAPI/Api.cpp)
+target_link_libraries(sbopt PRIVATE SbPasses)
+target_precompile_headers(sbopt REUSE_FROM SbPrecompiled)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/CAPI/exports.map)
+target_link_options(sbopt PRIVATE LINKER:--version-script=${exports},--exclude-libs,ALL,-z,defs)
+set_property(TARGET sbopt PROPERTY LINK_DEPENDS ${exports})

@@ -1,0 +1,75 @@
+// Registers the dialect and guards the format version.
+
+#include "sb/Dialect/Ops.h"
+
+#include "mlir/Bytecode/BytecodeImplementation.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace sb;
+
+#include "sb/Dialect/Dialect.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "sb/Dialect/Attributes.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "sb/Dialect/Types.cpp.inc"
+
+namespace {
+/// Puts the version where bytecode reads it before any op, so that a newer file
+/// is refused for its version and not for an op that this build lacks.
+struct VersionedBytecode : BytecodeDialectInterface {
+  explicit VersionedBytecode(Dialect *dialect)
+      : BytecodeDialectInterface(dialect) {}
+
+  void writeVersion(DialectBytecodeWriter &writer) const override {
+    writer.writeSignedVarInt(formatVersion);
+  }
+
+  std::unique_ptr<DialectVersion>
+  readVersion(DialectBytecodeReader &reader) const override {
+    int64_t version = 0;
+    if (failed(reader.readSignedVarInt(version)) ||
+        failed(checkFormatVersion(version, [&] { return reader.emitError(); })))
+      return nullptr;
+    return std::make_unique<DialectVersion>();
+  }
+};
+} // namespace
+
+LogicalResult
+sb::checkFormatVersion(int64_t version,
+                       function_ref<InFlightDiagnostic()> emitError) {
+  if (version > formatVersion)
+    return emitError() << "the capture has format version " << version
+                       << ", but this sbopt reads up to version "
+                       << formatVersion << "; upgrade sbopt";
+  if (version < 1)
+    return emitError() << "format versions start at 1";
+  return success();
+}
+
+void SbDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "sb/Dialect/Ops.cpp.inc"
+      >();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "sb/Dialect/Attributes.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "sb/Dialect/Types.cpp.inc"
+      >();
+  addInterfaces<VersionedBytecode>();
+}
+
+LogicalResult SbDialect::verifyOperationAttribute(Operation *op,
+                                                  NamedAttribute attribute) {
+  if (attribute.getName() != observedAttrName)
+    return op->emitOpError("has the unknown attribute ") << attribute.getName();
+  if (!isa<DictionaryAttr>(attribute.getValue()))
+    return op->emitOpError() << observedAttrName << " must be a dictionary";
+  return success();
+}

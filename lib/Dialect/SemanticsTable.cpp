@@ -1,0 +1,430 @@
+// The rows of the semantics table. A row names ops and then says how they
+// differ from the default rule; naming an op again adds to its rule. Numbers
+// are positions in the ATen schema. Integer and boolean results never carry a
+// gradient, so a row cuts them only to give the reason, or for graphs without
+// dtypes.
+
+#include "SemanticsTable.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace sb;
+
+namespace {
+constexpr Slots all = Slots::from(0);
+
+class Row {
+public:
+  Row(llvm::StringMap<OpRule> &table, StringRef names) {
+    SmallVector<StringRef> split;
+    llvm::SplitString(names, split);
+    for (StringRef name : split)
+      rules.push_back(&table[name]);
+  }
+
+  Row &family(Family family) { return set(&OpRule::family, family); }
+  Row &math(Math math) { return set(&OpRule::math, math); }
+  Row &axes(AxisRule rule) { return set(&OpRule::axes, rule); }
+  Row &shapeOnly(Slots slots) { return set(&OpRule::shapeOnly, slots); }
+  Row &constant(Slots slots) { return set(&OpRule::constant, slots); }
+  Row &zero(Slots slots) { return set(&OpRule::zero, slots); }
+  Row &hiddenWrites(Slots slots) { return set(&OpRule::hiddenWrites, slots); }
+  Row &perElement() { return set(&OpRule::perElement, true); }
+  Row &flatAtZero() { return set(&OpRule::flatAtZero, true); }
+  Row &composite() { return set(&OpRule::composite, true); }
+  Row &cut(Cut why, Slots results = all) {
+    return set(&OpRule::cut, why).set(&OpRule::cutResults, results);
+  }
+  Row &expects(Expects first, Expects second = Expects::Anything) {
+    return set(&OpRule::first, first).set(&OpRule::second, second);
+  }
+
+  Row &pointwise() { return family(Family::Pointwise).axes(axes::pointwise); }
+  Row &moves(AxisRule rule) {
+    return family(Family::Move).math(Math::Keep).axes(rule);
+  }
+  Row &view(AxisRule rule) { return moves(rule).set(&OpRule::view, true); }
+
+private:
+  template <typename T>
+  Row &set(T OpRule::*field, T value) {
+    for (OpRule *rule : rules)
+      rule->*field = value;
+    return *this;
+  }
+
+  SmallVector<OpRule *> rules;
+};
+
+struct Table {
+  llvm::StringMap<OpRule> rules;
+
+  Row row(StringRef names) { return {rules, names}; }
+  void addArithmetic();
+  void addFactories();
+  void addMoves();
+  void addReductions();
+  void addLayers();
+  void addLosses();
+  void addBackwardOps();
+  void addOthers();
+};
+} // namespace
+
+void Table::addArithmetic() {
+  row(R"(abs absolute acos acosh addcdiv addcmul angle asin asinh atan atan2 atanh
+      complex conj_physical _conj_physical cos cosh deg2rad digamma erf erfc erfinv
+      fmod frac hypot i0 igamma igammac ldexp lerp lgamma log1p logaddexp logaddexp2
+      logit expm1 exp2 log2 log10 mvlgamma polar polygamma rad2deg reciprocal
+      remainder rsqrt sin sinc sinh sqrt tan xlogy nextafter hardshrink softshrink
+      hardsigmoid softplus prelu _prelu_kernel rrelu_with_noise special_entr
+      special_erfcx special_i0e special_i1 special_i1e special_log_ndtr special_ndtr
+      special_ndtri special_xlog1py special_zeta special_bessel_j0 special_bessel_j1
+      special_bessel_y0 special_bessel_y1 special_modified_bessel_i0
+      special_modified_bessel_i1 special_modified_bessel_k0
+      special_modified_bessel_k1 copysign frexp _standard_gamma)")
+      .pointwise();
+  row("copysign").zero({1});
+  row("add").pointwise().math(Math::Add);
+  row("sub subtract").pointwise().math(Math::Subtract);
+  row("rsub").pointwise().math(Math::ReverseSubtract);
+  row("mul multiply").pointwise().math(Math::Multiply);
+  row("div divide true_divide").pointwise().math(Math::Divide);
+  row("neg negative").pointwise().math(Math::Negate);
+  row("pow square float_power").pointwise().math(Math::Power);
+  row("abs absolute").math(Math::Abs);
+  row("abs absolute relu relu6 square").flatAtZero();
+  row("log").pointwise().math(Math::Log);
+  row("exp").pointwise().math(Math::Exp);
+  row("tanh").pointwise().math(Math::Tanh);
+  row(R"(clamp clip clamp_min clamp_max hardtanh nan_to_num maximum minimum fmax fmin
+      max.other min.other)")
+      .pointwise()
+      .math(Math::Clamp);
+  row("relu relu6 leaky_relu elu celu selu gelu silu mish hardswish threshold")
+      .pointwise()
+      .math(Math::Rectify);
+  row("where masked_fill").pointwise().math(Math::Keep);
+  row("sigmoid special_expit")
+      .pointwise()
+      .math(Math::Sigmoid)
+      .expects(Expects::BinaryLogits);
+  row("log_sigmoid log_sigmoid_forward")
+      .pointwise()
+      .math(Math::LogSigmoid)
+      .expects(Expects::BinaryLogits);
+  row("log_sigmoid").composite();
+  row("log_sigmoid_forward").cut(Cut::Opaque, {1});
+  row("round floor ceil trunc fix sign sgn").pointwise().zero(all);
+  row("floor_divide heaviside").pointwise().cut(Cut::Opaque);
+  row(R"(eq ne lt le gt ge isnan isinf isfinite isposinf isneginf isclose signbit
+      logical_and logical_or logical_not logical_xor bitwise_and bitwise_or
+      bitwise_not bitwise_xor bitwise_left_shift bitwise_right_shift __and__ __or__
+      __xor__ __lshift__ __rshift__)")
+      .pointwise()
+      .cut(Cut::Comparison);
+  row("broadcast_tensors")
+      .pointwise()
+      .math(Math::Broadcast)
+      .perElement()
+      .composite();
+
+  row("softmax _softmax _safe_softmax _masked_softmax special_softmax")
+      .axes(axes::mixAlongDim)
+      .math(Math::Softmax)
+      .expects(Expects::ClassLogits);
+  row("log_softmax _log_softmax special_log_softmax")
+      .axes(axes::mixAlongDim)
+      .math(Math::LogSoftmax)
+      .expects(Expects::ClassLogits);
+}
+
+void Table::addFactories() {
+  row(R"(arange range linspace logspace eye rand randn randint randperm tril_indices
+      triu_indices hann_window hamming_window blackman_window bartlett_window
+      kaiser_window fft_fftfreq fft_rfftfreq)");
+  row(R"(zeros ones full empty empty_strided empty_permuted scalar_tensor
+      _efficientzerotensor)")
+      .math(Math::Constant);
+  row(R"(zeros_like ones_like full_like empty_like new_zeros new_ones new_full
+      new_empty new_empty_strided)")
+      .math(Math::Constant)
+      .shapeOnly({0});
+  row("zeros_like ones_like full_like empty_like rand_like randn_like "
+      "randint_like")
+      .axes(axes::pointwise)
+      .shapeOnly({0});
+  row("zero fill").axes(axes::pointwise).math(Math::Constant).zero({0});
+  row("fill.Tensor").axes(axes::pointwise).zero({0});
+  // Autograd treats a draw as constant: the parameters get zeros.
+  row(R"(bernoulli normal uniform random exponential geometric cauchy log_normal
+      poisson)")
+      .axes(axes::pointwise)
+      .zero(all);
+  row("multinomial").axes(axes::pickAlongDim).cut(Cut::Sampling);
+  row("binomial _sample_dirichlet").cut(Cut::Sampling);
+}
+
+void Table::addMoves() {
+  row("alias lift lift_fresh contiguous _conj _neg_view real imag resize")
+      .view(axes::pointwise);
+  row("_conj _neg_view").math(Math::Unknown);
+  row("detach").view(axes::pointwise).cut(Cut::Detach);
+  row(R"(view _unsafe_view reshape _reshape_alias view_as reshape_as flatten unflatten
+      ravel squeeze unsqueeze)")
+      .view(axes::reshape);
+  row("expand expand_as broadcast_to").view(axes::pointwise);
+  row("view_as reshape_as expand_as").shapeOnly({1});
+  row("permute").view(axes::permute);
+  row("t transpose mT").view(axes::transpose);
+  row("select unbind").view(axes::select);
+  row("slice narrow").view(axes::slice);
+  row(R"(split split_with_sizes unsafe_split unsafe_split_with_sizes chunk unsafe_chunk
+      tensor_split)")
+      .view(axes::pickAlongFirst);
+  row("view_as_real view_as_complex").view(axes::appendAxis);
+  row("as_strided diagonal unfold movedim swapaxes values _values")
+      .view(nullptr);
+  row("view.dtype").view(nullptr).math(Math::Unknown).cut(Cut::IntegerCast);
+
+  row("clone _lazy_clone _to_copy to type_as _pin_memory")
+      .moves(axes::pointwise)
+      .shapeOnly({1});
+  row("copy").moves(axes::pointwise).zero({0});
+  // `tensor.data = x`, and an alias of another tensor's memory.
+  row("set_data set").moves(nullptr).shapeOnly({0}).hiddenWrites({0});
+  row("cat concat concatenate").moves(axes::concatenate);
+  row("stack").moves(axes::stack);
+  row("repeat").moves(axes::repeat);
+  row("flip").moves(axes::flip);
+  row("roll").moves(axes::roll);
+  row("tril triu").moves(axes::pointwise);
+  row(R"(constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d
+      replication_pad1d replication_pad2d replication_pad3d)")
+      .moves(axes::pad);
+  row("gather take_along_dim").moves(axes::gather);
+  row("index_select").moves(axes::indexSelect);
+  row("index _unsafe_index").moves(axes::index);
+  row("scatter index_copy index_fill slice_scatter select_scatter")
+      .moves(axes::pickAlongFirst);
+  row("scatter_add scatter_reduce index_add index_reduce")
+      .axes(axes::pickAlongFirst);
+  row("pixel_shuffle pixel_unshuffle channel_shuffle im2col")
+      .moves(axes::perSample);
+  row(R"(masked_select masked_scatter take put index_put _index_put_impl
+      _unsafe_index_put as_strided_scatter diagonal_scatter diag_embed diag block_diag
+      rot90 tile repeat_interleave hstack vstack pad _pack_padded_sequence _to_dense
+      _to_sparse _coalesce)")
+      .moves(nullptr);
+  row("repeat_interleave.Tensor").cut(Cut::Indices);
+  row("_pack_padded_sequence").cut(Cut::Indices, {1});
+  row(R"(dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout
+      _fused_dropout)")
+      .axes(axes::pointwise)
+      .math(Math::Keep);
+  row("dropout feature_dropout alpha_dropout feature_alpha_dropout")
+      .composite();
+}
+
+void Table::addReductions() {
+  row("sum nansum norm linalg_vector_norm linalg_norm mean nanmean")
+      .family(Family::Sum)
+      .axes(axes::reduce);
+  row("mean nanmean").math(Math::Keep);
+  row("prod var std var_mean std_mean").axes(axes::reduce);
+  row("amax amin aminmax max min median nanmedian mode kthvalue")
+      .axes(axes::reduce)
+      .math(Math::Keep);
+  row("max min median nanmedian mode kthvalue").cut(Cut::Indices, {1});
+  row("logsumexp special_logsumexp")
+      .axes(axes::reduce)
+      .math(Math::LogSumExp)
+      .expects(Expects::ClassLogits);
+  row("argmax argmin").axes(axes::reduce).cut(Cut::Indices);
+  row("any all count_nonzero _is_all_true _is_any_true")
+      .axes(axes::reduce)
+      .cut(Cut::Comparison);
+  row("cumsum cumprod logcumsumexp cummax cummin").axes(axes::scanAlongDim);
+  row("sort topk").axes(axes::pickAlongDim);
+  row("sort topk cummax cummin").cut(Cut::Indices, {1});
+  row("argsort").axes(axes::pickAlongDim).cut(Cut::Indices);
+  row("one_hot").axes(axes::appendAxis).cut(Cut::Indices).composite();
+  row(R"(nonzero nonzero_static argwhere bucketize searchsorted bincount histc
+      _unique _unique2 unique_dim unique_consecutive unique_dim_consecutive indices
+      _indices)")
+      .cut(Cut::Indices);
+  row("isin equal allclose").cut(Cut::Comparison);
+}
+
+void Table::addLayers() {
+  row("mm bmm mv dot vdot matmul").axes(axes::matmul).math(Math::Affine);
+  row("addmm addmv baddbmm").axes(axes::addMatmul).math(Math::Affine);
+  row("linear").axes(axes::linear).math(Math::Affine).composite();
+  row("einsum").axes(axes::einsum).math(Math::Affine).composite();
+  row("bilinear").axes(axes::perSample).math(Math::Affine).composite();
+  row("matmul").composite();
+  row("outer cdist").axes(axes::pairwise).composite();
+  row("cosine_similarity pairwise_distance").axes(axes::distance).composite();
+  row("cdist cosine_similarity pairwise_distance").math(Math::Distance);
+  row("embedding").axes(axes::embedding);
+  row("_embedding_bag _embedding_bag_forward_only embedding_bag")
+      .cut(Cut::Indices, Slots::from(1));
+  row(R"(convolution _convolution conv1d conv2d conv3d conv_transpose1d
+      conv_transpose2d conv_transpose3d)")
+      .axes(axes::convolution)
+      .math(Math::Affine);
+
+  row(R"(avg_pool1d max_pool1d max_pool1d_with_indices adaptive_avg_pool1d
+      adaptive_max_pool1d upsample_linear1d upsample_nearest1d
+      _upsample_nearest_exact1d)")
+      .axes(axes::pool1d)
+      .math(Math::Keep);
+  row(R"(avg_pool2d max_pool2d max_pool2d_with_indices adaptive_avg_pool2d
+      _adaptive_avg_pool2d adaptive_max_pool2d fractional_max_pool2d max_unpool2d
+      upsample_bilinear2d upsample_bicubic2d upsample_nearest2d
+      _upsample_nearest_exact2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa)")
+      .axes(axes::pool2d)
+      .math(Math::Keep);
+  row(R"(avg_pool3d max_pool3d max_pool3d_with_indices adaptive_avg_pool3d
+      _adaptive_avg_pool3d adaptive_max_pool3d fractional_max_pool3d max_unpool3d
+      upsample_trilinear3d upsample_nearest3d _upsample_nearest_exact3d)")
+      .axes(axes::pool3d)
+      .math(Math::Keep);
+  row("grid_sampler grid_sampler_2d grid_sampler_3d affine_grid_generator "
+      "col2im")
+      .axes(axes::perSample);
+  row("glu").axes(axes::pickAlongDim);
+
+  row("layer_norm native_layer_norm rms_norm _fused_rms_norm")
+      .axes(axes::layerNorm);
+  row("group_norm native_group_norm").axes(axes::groupNorm);
+  row("instance_norm").axes(axes::instanceNorm).constant({3, 4});
+  row(R"(batch_norm native_batch_norm _native_batch_norm_legit cudnn_batch_norm
+      miopen_batch_norm _batch_norm_with_update)")
+      .axes(axes::batchNorm)
+      .constant({3, 4})
+      .hiddenWrites({3, 4});
+  row(R"(_native_batch_norm_legit_no_training _native_batch_norm_legit_functional
+      _batch_norm_no_update)")
+      .axes(axes::batchNorm)
+      .constant({3, 4});
+  row(R"(layer_norm native_layer_norm rms_norm _fused_rms_norm group_norm
+      native_group_norm instance_norm batch_norm native_batch_norm cudnn_batch_norm
+      miopen_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
+      _native_batch_norm_legit_functional _batch_norm_with_update
+      _batch_norm_no_update)")
+      .math(Math::Affine)
+      .cut(Cut::Opaque, Slots::from(1));
+  row("rms_norm instance_norm batch_norm").composite();
+
+  row("scaled_dot_product_attention")
+      .axes(axes::attention)
+      .math(Math::Attention)
+      .composite();
+  row(R"(_scaled_dot_product_flash_attention_for_cpu
+      _scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention
+      _scaled_dot_product_cudnn_attention)")
+      .math(Math::Attention)
+      .cut(Cut::Opaque, Slots::from(1));
+  row("lstm gru rnn_tanh rnn_relu").axes(axes::recurrent).composite();
+  row("lstm.data gru.data rnn_tanh.data rnn_relu.data");
+  row("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell").axes(axes::perSample);
+  row("mkldnn_rnn_layer _cudnn_rnn miopen_rnn")
+      .cut(Cut::Opaque, Slots::from(3));
+  row(R"(_thnn_fused_lstm_cell _thnn_fused_gru_cell _native_multi_head_attention
+      _transformer_encoder_layer_fwd _weight_norm _weight_norm_interface)");
+}
+
+void Table::addLosses() {
+  row(R"(mse_loss l1_loss smooth_l1_loss huber_loss soft_margin_loss poisson_nll_loss
+      margin_ranking_loss hinge_embedding_loss binary_cross_entropy
+      binary_cross_entropy_with_logits kl_div)")
+      .family(Family::Loss)
+      .axes(axes::pointwise);
+  row("l1_loss poisson_nll_loss margin_ranking_loss hinge_embedding_loss "
+      "kl_div")
+      .composite();
+  row("binary_cross_entropy").constant({2});
+  row("binary_cross_entropy_with_logits")
+      .constant({2, 3})
+      .expects(Expects::BinaryLogits);
+  row("kl_div").expects(Expects::LogProbabilities, Expects::Probabilities);
+  row("cross_entropy_loss")
+      .axes(axes::classLoss)
+      .expects(Expects::ClassLogits, Expects::Probabilities)
+      .composite();
+  row("nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward")
+      .axes(axes::classLoss)
+      .constant({2})
+      .expects(Expects::LogLikelihoods);
+  row("nll_loss_nd").composite();
+  row("ctc_loss _ctc_loss _cudnn_ctc_loss").expects(Expects::LogLikelihoods);
+  row(R"(nll_loss_forward nll_loss2d_forward _ctc_loss _cudnn_ctc_loss
+      multilabel_margin_loss_forward)")
+      .cut(Cut::Opaque, {1});
+  row("multi_margin_loss cosine_embedding_loss triplet_margin_loss");
+}
+
+/// These appear where a program goes on to compute with a gradient.
+void Table::addBackwardOps() {
+  row(R"(tanh_backward sigmoid_backward gelu_backward silu_backward mish_backward
+      elu_backward softplus_backward logit_backward log_sigmoid_backward
+      hardswish_backward native_dropout_backward mse_loss_backward
+      smooth_l1_loss_backward huber_loss_backward soft_margin_loss_backward
+      binary_cross_entropy_backward)")
+      .axes(axes::pointwise);
+  row(R"(threshold_backward leaky_relu_backward hardtanh_backward hardshrink_backward
+      softshrink_backward hardsigmoid_backward)")
+      .axes(axes::pointwise)
+      .zero({1});
+  row("_softmax_backward_data _log_softmax_backward_data")
+      .axes(axes::mixAlongDim);
+  row(R"(nll_loss_backward nll_loss2d_backward avg_pool2d_backward avg_pool3d_backward
+      _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward
+      max_pool2d_with_indices_backward max_pool3d_with_indices_backward
+      adaptive_max_pool2d_backward adaptive_max_pool3d_backward
+      reflection_pad1d_backward reflection_pad2d_backward replication_pad1d_backward
+      replication_pad2d_backward)")
+      .zero({1});
+  row(R"(select_backward slice_backward diagonal_backward unfold_backward
+      embedding_dense_backward convolution_backward native_layer_norm_backward
+      native_batch_norm_backward native_group_norm_backward glu_backward
+      _prelu_kernel_backward _cdist_backward grid_sampler_2d_backward
+      upsample_nearest1d_backward upsample_nearest2d_backward
+      upsample_linear1d_backward upsample_bilinear2d_backward
+      upsample_bicubic2d_backward)");
+}
+
+void Table::addOthers() {
+  row(R"(addbmm addr _trilinear trace dist renorm embedding_renorm _cdist_forward
+      _pdist_forward _euclidean_dist segment_reduce _fft_r2c _fft_c2r _fft_c2c
+      linalg_cross linalg_cholesky_ex linalg_inv_ex linalg_pinv linalg_qr linalg_eig
+      linalg_lstsq linalg_lu linalg_lu_factor_ex linalg_lu_solve linalg_matrix_exp
+      linalg_solve_triangular linalg_householder_product _linalg_det _linalg_slogdet
+      _linalg_eigh _linalg_svd _linalg_solve_ex cholesky cholesky_solve
+      cholesky_inverse triangular_solve lu_unpack ormqr _sparse_addmm _sparse_sum
+      _sparse_softmax _sparse_sparse_matmul _sparse_coo_tensor_with_dims_and_tensors
+      sparse_mask sparse_sampled_addmm _grouped_mm
+      fake_quantize_per_tensor_affine_cachemask
+      fake_quantize_per_channel_affine_cachemask
+      _fake_quantize_learnable_per_tensor_affine
+      _fake_quantize_learnable_per_channel_affine
+      _amp_foreach_non_finite_check_and_unscale _amp_update_scale)");
+  row("c10d::allreduce_ c10d::broadcast_").perElement().hiddenWrites({0});
+}
+
+const llvm::StringMap<OpRule> &sb::getSemanticsTable() {
+  static const llvm::StringMap<OpRule> rules = [] {
+    Table table;
+    table.addArithmetic();
+    table.addFactories();
+    table.addMoves();
+    table.addReductions();
+    table.addLayers();
+    table.addLosses();
+    table.addBackwardOps();
+    table.addOthers();
+    return std::move(table.rules);
+  }();
+  return rules;
+}

@@ -1,0 +1,105 @@
+#include "sb/Dialect/Shape.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace sb;
+
+bool sb::isRanked(Value value) {
+  return isa<RankedTensorType>(value.getType());
+}
+
+Shape sb::getShape(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  if (!type)
+    return {};
+  ArrayRef<StringAttr> names;
+  if (auto symbols = dyn_cast_if_present<SymbolsAttr>(type.getEncoding()))
+    names = symbols.getNames();
+  Shape shape;
+  for (int64_t size : type.getShape()) {
+    Extent &extent = shape.emplace_back(Extent{size});
+    if (!extent.isFixed() && !names.empty())
+      extent.symbol = names.consume_front().getValue();
+  }
+  return shape;
+}
+
+int sb::getRank(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type ? static_cast<int>(type.getRank()) : 0;
+}
+
+bool sb::shapesMatch(ArrayRef<Extent> left, ArrayRef<Extent> right) {
+  return llvm::equal(left, right, std::mem_fn(&Extent::matches));
+}
+
+Shape sb::squeeze(ArrayRef<Extent> shape) {
+  return Shape(llvm::make_filter_range(
+      shape, [](const Extent &extent) { return !extent.isOne(); }));
+}
+
+std::string sb::toString(ArrayRef<Extent> shape) {
+  auto spell = [](const Extent &extent) -> std::string {
+    if (extent.isFixed())
+      return std::to_string(extent.size);
+    return extent.symbol.empty() ? "?" : extent.symbol.str();
+  };
+  return "[" + llvm::join(llvm::map_range(shape, spell), ", ") + "]";
+}
+
+bool sb::isIntegral(Value value) {
+  return isa<IntegerType>(getElementTypeOrSelf(value));
+}
+
+bool sb::isBoolean(Value value) {
+  return getElementTypeOrSelf(value).isInteger(1);
+}
+
+SmallVector<ReshapeGroup> sb::groupReshape(ArrayRef<Extent> from,
+                                           ArrayRef<Extent> to) {
+  SmallVector<ReshapeGroup> groups;
+  unsigned i = 0;
+  unsigned j = 0;
+  while (true) {
+    while (i < from.size() && from[i].isOne())
+      ++i;
+    while (j < to.size() && to[j].isOne())
+      ++j;
+    if (i == from.size() || j == to.size())
+      return groups;
+
+    // Grow the smaller side until both hold as many elements.
+    ReshapeGroup group{i, i + 1, j, j + 1};
+    if (!from[i].matches(to[j])) {
+      auto count = [](const Extent &extent) {
+        return extent.isFixed() ? static_cast<double>(extent.size) : NAN;
+      };
+      double left = count(from[i]);
+      double right = count(to[j]);
+      while (left != right) {
+        if (left < right && group.fromEnd < from.size())
+          left *= count(from[group.fromEnd++]);
+        else if (right < left && group.toEnd < to.size())
+          right *= count(to[group.toEnd++]);
+        else
+          break;
+      }
+      // Sizes that are not fixed cannot be counted: match what is left from
+      // the far end, and lump the middle.
+      if (left != right) {
+        group.fromEnd = from.size();
+        group.toEnd = to.size();
+        while (group.fromEnd > i + 1 && group.toEnd > j + 1 &&
+               from[group.fromEnd - 1].matches(to[group.toEnd - 1])) {
+          --group.fromEnd;
+          --group.toEnd;
+        }
+      }
+    }
+    groups.push_back(group);
+    i = group.fromEnd;
+    j = group.toEnd;
+  }
+}

@@ -1,0 +1,24 @@
+// The JSON report. Programs read it, so fields are only ever added.
+
+#include "sb/Report/Report.h"
+
+using namespace sb;
+namespace json = llvm::json;
+
+void sb::printJson(const Report &report, llvm::raw_ostream &stream) {
+  json::OStream out(stream, /*IndentSize=*/2);
+  out.object([&] {
+    out.attribute("schema", 1);
+    out.attribute("steps", report.steps);
+    out.attribute("findings", report.findings);
+    out.attribute("checked_parameters", report.checkedParameters);
+    out.attribute("unchecked_parameters", report.uncheckedParameters);
+    out.attributeObject("unknown_ops", [&] {
+      for (const auto &[name, count] : report.unknownOps)
+        out.attribute(toValidUtf8(name), count);
+    });
+    out.attribute("errors",
+                  json::Array(llvm::map_range(report.errors, toValidUtf8)));
+  });
+  stream << "\n";
+}

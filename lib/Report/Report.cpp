@@ -1,0 +1,38 @@
+#include "sb/Report/Report.h"
+
+#include "llvm/Support/FileSystem.h"
+
+using namespace sb;
+
+unsigned Report::count(Level level) const {
+  return llvm::count_if(
+      findings, [&](const Finding &finding) { return finding.level == level; });
+}
+
+Status Report::getStatus() const {
+  if (!errors.empty())
+    return Status::Incomplete;
+  if (count(Level::Bug))
+    return Status::Bugs;
+  return count(Level::Check) ? Status::Checks : Status::Clean;
+}
+
+void Report::tidy() {
+  llvm::SmallString<128> here;
+  if (!llvm::sys::fs::real_path(".", here)) {
+    here += "/";
+    auto shorten = [&](Span &span) {
+      if (StringRef(span.file).starts_with(here))
+        span.file.erase(0, here.size());
+    };
+    for (Finding &finding : findings) {
+      shorten(finding.location);
+      for (Related &place : finding.related)
+        shorten(place.span);
+    }
+  }
+  llvm::sort(findings, [](const Finding &left, const Finding &right) {
+    return std::tie(left.level, left.location, left.kind, left.parameters) <
+           std::tie(right.level, right.location, right.kind, right.parameters);
+  });
+}

@@ -1,0 +1,113 @@
+// Every check together: as the pass `sb-check`, and as a report.
+
+#include "sb/Analysis/GradientFlow.h"
+#include "sb/Analysis/ModelTree.h"
+#include "sb/Passes/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+namespace sb {
+#define GEN_PASS_DEF_SBCHECK
+#include "sb/Passes/Passes.h.inc"
+} // namespace sb
+
+using namespace sb;
+
+static void addChecks(mlir::OpPassManager &manager, bool notes) {
+  manager.addPass(createDetectDeadParams({.notes = notes}));
+  manager.addPass(createDetectBroadcasts({.notes = notes}));
+  manager.addPass(createDetectDoubleActivations({.notes = notes}));
+  manager.addPass(createDetectLossInputs({.notes = notes}));
+}
+
+namespace {
+struct SbCheck : impl::SbCheckBase<SbCheck> {
+  using SbCheckBase::SbCheckBase;
+
+  /// Fails only at the end, so that one check's findings never stop the next.
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    bool fails = false;
+    mlir::ScopedDiagnosticHandler watch(
+        &getContext(), [&](mlir::Diagnostic &diagnostic) {
+          if (std::optional<Finding> finding = getFinding(diagnostic))
+            fails |= failsOn(failOn, finding->level);
+          return mlir::failure();
+        });
+    mlir::OpPassManager checks(mlir::ModuleOp::getOperationName());
+    addChecks(checks, notes);
+    if (failed(runPipeline(checks, getOperation())) || fails)
+      signalPassFailure();
+  }
+};
+
+/// Says how much the checks had to go on.
+struct MeasureCoverage
+    : mlir::PassWrapper<MeasureCoverage, mlir::OperationPass<mlir::ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(MeasureCoverage)
+
+  explicit MeasureCoverage(Report &report) : report(report) {}
+
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    for (ProgramOp program : getOperation().getOps<ProgramOp>())
+      measure(getChildAnalysis<Facts>(program));
+  }
+
+  void measure(Facts &facts) {
+    const GradientFlow &flow = facts.get<GradientFlow>();
+    size_t steps = llvm::range_size(facts.getOps<StepOp>());
+    report.steps += steps;
+    for (ParameterOp parameter : facts.getOps<ParameterOp>()) {
+      if (facts.get<ModelTree>().isTrained(parameter))
+        ++report.checkedParameters;
+      else if (!parameter.getFrozen())
+        ++report.uncheckedParameters;
+    }
+    for (AtenOp op : facts.getOps<AtenOp>())
+      if (llvm::any_of(op.getResults(),
+                       [&](Value result) {
+                         return flow.isLearned(result) &&
+                                flow.feedsLoss(result);
+                       }) &&
+          !lookupRule(op.getCallee()))
+        ++report.unknownOps[op.getCallee().str()];
+
+    if (steps)
+      return;
+    if (!facts.getProgram().getRecorded()) {
+      if (flow.getLosses().empty())
+        report.errors.emplace_back(
+            "nothing to check: the program has no backward, step or output");
+    } else if (flow.getLosses().empty()) {
+      report.errors.emplace_back(
+          "no training step was seen: the run called neither backward() nor "
+          "an optimizer's step() in this process and thread");
+    } else {
+      report.errors.emplace_back(
+          "no training step was seen: the run called backward(), but nothing "
+          "updated a parameter");
+    }
+  }
+
+  Report &report;
+};
+} // namespace
+
+Report sb::check(mlir::ModuleOp capture, bool notes) {
+  Report report;
+  mlir::ScopedDiagnosticHandler gather(
+      capture.getContext(), [&](mlir::Diagnostic &diagnostic) {
+        if (std::optional<Finding> finding = getFinding(diagnostic))
+          report.findings.push_back(std::move(*finding));
+        else
+          report.errors.push_back(diagnostic.str());
+      });
+  mlir::PassManager manager(capture.getContext());
+  addChecks(manager, notes);
+  manager.addPass(std::make_unique<MeasureCoverage>(report));
+  if (failed(manager.run(capture)))
+    report.errors.emplace_back("a check could not run");
+  report.tidy();
+  return report;
+}

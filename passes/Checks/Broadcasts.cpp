@@ -1,0 +1,284 @@
+// broadcast: a loss pairs up the wrong elements.
+
+#include "Check.h"
+
+#include "sb/Analysis/AxisLabels.h"
+#include "sb/Analysis/Crossings.h"
+#include "sb/Analysis/GradientFlow.h"
+#include "sb/Analysis/SingleSamples.h"
+
+namespace sb {
+#define GEN_PASS_DEF_DETECTBROADCASTS
+#include "sb/Passes/Passes.h.inc"
+} // namespace sb
+
+using namespace sb;
+
+namespace {
+class Inspector {
+public:
+  Inspector(Facts &facts, Findings &findings)
+      : facts(facts), findings(findings), graph(facts.get<Dependence>()),
+        flow(facts.get<GradientFlow>()) {}
+
+  void checkCrossing(Crossing crossing);
+  void checkPair(AtenOp op, Value first, Value second);
+
+private:
+  std::optional<Level> judge(Crossing &crossing) const;
+  bool checkAlignment(AtenOp op, Value wide, Value narrow);
+  bool checkSingleTarget(AtenOp op, Value prediction, Value target);
+  void checkLossShapes(AtenOp op, Value prediction, Value target);
+  bool feedsLayer(Value value);
+  bool hasMetTarget(Value prediction) const;
+
+  Facts &facts;
+  Findings &findings;
+  const Dependence &graph;
+  const GradientFlow &flow;
+  /// The first op reported for an operand that may go on to cause more trouble.
+  DenseMap<Value, AtenOp> reported;
+  /// For each place that broadcasts a lone target, the first one it saw.
+  DenseMap<Location, Value> loneTargets;
+  std::optional<DenseSet<Value>> layerInputs;
+};
+
+struct DetectBroadcasts
+    : CheckPass<DetectBroadcasts, impl::DetectBroadcastsBase> {
+  using CheckPass::CheckPass;
+  static constexpr StringRef kind = "broadcast";
+
+  static void check(Facts &facts, Findings &findings) {
+    Inspector inspector(facts, findings);
+    for (const Crossing &crossing : facts.get<Crossings>().getAll())
+      inspector.checkCrossing(crossing);
+    forEachBroadcast(facts, [&](AtenOp op, Value first, Value second) {
+      inspector.checkPair(op, first, second);
+    });
+  }
+};
+} // namespace
+
+static std::string shapeOf(Value value) { return toString(getShape(value)); }
+
+/// Whether the op feeds a loss that goes straight on to one number.
+static bool servesWholeLoss(AtenOp op) {
+  AtenOp loss = getLossServed(op);
+  return loss && loss.getNumResults() && getRank(loss.getResult(0)) == 0;
+}
+
+std::optional<Level> Inspector::judge(Crossing &crossing) const {
+  if (crossing.selfPaired)
+    return std::nullopt;
+  if (servesWholeLoss(crossing.op))
+    return Level::Bug;
+  if (crossing.usedAsMatrix || isBoolean(crossing.op.getResult(0)) ||
+      flow.getParameter(crossing.row))
+    return std::nullopt;
+  bool sameRank = getRank(crossing.column) == getRank(crossing.row);
+  if (!crossing.reshape && !sameRank)
+    return Level::Bug;
+  if (crossing.summedByRow)
+    return std::nullopt;
+  if (crossing.degenerate &&
+      graph.isTracked(crossing.column) != graph.isTracked(crossing.row))
+    return Level::Bug;
+  bool onTheSpot = sameRank || getCallerFrame(crossing.reshape.getLoc()).line ==
+                                   getCallerFrame(crossing.op.getLoc()).line;
+  return onTheSpot ? std::nullopt : std::optional(Level::Check);
+}
+
+void Inspector::checkCrossing(Crossing crossing) {
+  std::optional<Level> level = judge(crossing);
+  if (!level)
+    return;
+  Shape result = getShape(crossing.column);
+  Shape row = getShape(crossing.row);
+  for (auto [extent, other] :
+       llvm::zip(llvm::reverse(result), llvm::reverse(row)))
+    if (extent.isOne())
+      extent = other;
+  AtenOp first =
+      reported.try_emplace(skipElementwise(crossing.column), crossing.op)
+          .first->second;
+  auto finding = findings.add(
+      *level, first.getLoc(),
+      {.message = formatv("{0} against {1} broadcasts to {2}",
+                          shapeOf(crossing.column), shapeOf(crossing.row),
+                          toString(result)),
+       .label = "each element of one meets every element of the other",
+       .why = "every sample is paired with all samples, so the model is pulled "
+              "towards the batch's average",
+       .fix = "give both the same shape with `squeeze` or `unsqueeze`"});
+  finding.relate(crossing.op.getLoc(), "the same happens here");
+  if (crossing.reshape)
+    finding.relate(crossing.reshape.getLoc(), "the extra axis is added here");
+}
+
+/// Whether the narrow operand is the wide one reduced without `keepdim`, so
+/// that its axes slip. Labels cannot show that in a matrix of one axis by
+/// itself.
+static bool slipsAfterReduction(Value wide, Value narrow) {
+  auto op = skipElementwise(narrow).getDefiningOp<AtenOp>();
+  if (!op || getRule(op).axes != axes::reduce || op.getInputs().empty() ||
+      skipElementwise(op.getInputs().front()) != skipElementwise(wide))
+    return false;
+  std::optional<AxisMap> map = getAxisMap(op);
+  return map && map->results[0].front() != getRank(wide) - getRank(narrow);
+}
+
+bool Inspector::checkAlignment(AtenOp op, Value wide, Value narrow) {
+  int offset = getRank(wide) - getRank(narrow);
+  // As in `d[:, None] * matrix * d`, which scales rows and columns alike.
+  auto turnsIt = [&](Operation *user) {
+    auto aten = dyn_cast<AtenOp>(user);
+    return aten && getRule(aten).axes == axes::reshape &&
+           aten.getNumResults() &&
+           getRank(aten.getResult(0)) > getRank(narrow) &&
+           flow.feedsLoss(aten.getResult(0)) &&
+           graph
+               .getAncestors(wide,
+                             [&](const Edge &edge) {
+                               auto step = edge.target.getDefiningOp<AtenOp>();
+                               return step &&
+                                      getRule(step).family == Family::Pointwise;
+                             })
+               .contains(aten.getResult(0));
+  };
+  if (offset <= 0 || getRank(narrow) == 0)
+    return false;
+
+  const AxisLabels &labels = facts.get<AxisLabels>();
+  AxisLabels::Labels wideLabels = labels.getLabels(wide);
+  for (auto [axis, label] : llvm::enumerate(labels.getLabels(narrow))) {
+    size_t met = offset + axis;
+    const unsigned *home = llvm::find(wideLabels, label);
+    if (home == wideLabels.end() || !getShape(wide)[met].isMany())
+      continue;
+    bool certain = wideLabels[met] != label;
+    if ((!certain && !slipsAfterReduction(wide, narrow)) ||
+        llvm::any_of(narrow.getUsers(), turnsIt))
+      continue;
+    AtenOp first =
+        reported.try_emplace(skipElementwise(narrow), op).first->second;
+    auto finding = findings.add(
+        certain ? Level::Bug : Level::Check, first.getLoc(),
+        {.message = formatv("{0} is lined up with the wrong axis of {1}",
+                            shapeOf(narrow), shapeOf(wide)),
+         .label = formatv("it runs along axis {0}, but meets axis {1}",
+                          home - wideLabels.begin(), met),
+         .why = "broadcasting aligns the last axes; it only runs because two "
+                "different axes have the same size",
+         .fix = "keep the reduced axis with `keepdim=True`, or add it with "
+                "`unsqueeze`"});
+    if (auto reduction = skipElementwise(narrow).getDefiningOp<AtenOp>();
+        reduction && getRule(reduction).axes == axes::reduce)
+      finding.relate(reduction.getLoc(), "this drops the other axis");
+    finding.relate(op.getLoc(), "the same happens here");
+    return true;
+  }
+  return false;
+}
+
+/// Whether weights are still applied to the value, so that it is no prediction.
+bool Inspector::feedsLayer(Value value) {
+  if (!layerInputs) {
+    SmallVector<Value> layers;
+    for (AtenOp op : facts.getOps<AtenOp>())
+      if (getRule(op).math == Math::Affine &&
+          llvm::any_of(op.getInputs(), [&](Value input) {
+            return flow.isLearned(input) && !flow.dependsOnData(input);
+          }))
+        llvm::append_range(layers, op.getInputs());
+    layerInputs = graph.getAncestors(
+        layers, [](const Edge &edge) { return edge.carriesGradient(); });
+  }
+  return layerInputs->contains(value);
+}
+
+/// Whether the value is already an error, so that what it meets is a weight.
+bool Inspector::hasMetTarget(Value prediction) const {
+  auto op = skipElementwise(prediction).getDefiningOp<AtenOp>();
+  if (!op || llvm::all_of(op.getInputs(),
+                          [&](Value input) { return graph.isTracked(input); }))
+    return false;
+  OpRule rule = getRule(op);
+  return rule.math == Math::Subtract || rule.family == Family::Loss ||
+         rule.first != Expects::Anything;
+}
+
+bool Inspector::checkSingleTarget(AtenOp op, Value prediction, Value target) {
+  Shape batch = getShape(prediction);
+  Shape single = getShape(target);
+  bool hasAxis = single.size() == batch.size();
+  if (!graph.isTracked(prediction) || graph.isTracked(target) ||
+      batch.empty() || !batch.front().isMany() ||
+      (hasAxis && !single.front().isOne()) ||
+      !shapesMatch(ArrayRef(batch).drop_front(),
+                   ArrayRef(single).drop_front(hasAxis)))
+    return false;
+  bool isLoss = getLossServed(op);
+  bool compares = isLoss || getRule(op).math == Math::Subtract;
+  if (!isLoss && (flow.isLearned(target) || isBoolean(target) ||
+                  squeeze(single).empty() || (!hasAxis && !compares) ||
+                  feedsLayer(op.getResult(0)) || hasMetTarget(prediction)))
+    return false;
+
+  SampleOrigin origin = findSampleOrigin(target, hasAxis);
+  Level level = Level::Bug;
+  if (origin.kind == SampleOrigin::Statistic)
+    return true;
+  if (origin.kind == SampleOrigin::Alone) {
+    // A target that stays is a chosen centre. One that is given anew in every
+    // step is a sample, unless it is a constant that is merely built anew.
+    Value first =
+        loneTargets.try_emplace(op.getLoc(), origin.value).first->second;
+    auto maker = origin.value.getDefiningOp<AtenOp>();
+    bool constant = (maker && getFillValue(maker)) || squeeze(single).empty();
+    if (!compares || !hasAxis || constant || first == origin.value)
+      return true;
+    level = isLoss && !origin.value.getDefiningOp<FromHostOp>() ? Level::Bug
+                                                                : Level::Check;
+  }
+  AtenOp first = reported.try_emplace(origin.value, op).first->second;
+  findings
+      .add(level, first.getLoc(),
+           {.message = formatv("a batch {0} is compared with one sample {1}",
+                               toString(batch), toString(single)),
+            .label = "every prediction meets the same target",
+            .why = "the model learns to give one answer for all samples",
+            .fix = "pass each sample's own target; if one target is meant, say "
+                   "so with `expand_as`"})
+      .relate(origin.value.getLoc(), "the single sample comes from here");
+  return true;
+}
+
+void Inspector::checkLossShapes(AtenOp op, Value prediction, Value target) {
+  Shape left = getShape(prediction);
+  Shape right = getShape(target);
+  if (!servesWholeLoss(op) || op.getInputs()[1] != target ||
+      squeeze(right).empty() || squeeze(left).size() == squeeze(right).size() ||
+      (right.size() < left.size() && squeeze(right).size() == right.size()))
+    return;
+  findings.add(
+      Level::Check, op.getLoc(),
+      {.message = formatv("`{0}` compares {1} with {2}", op.getSpelling(),
+                          toString(left), toString(right)),
+       .label = "one side is stretched to fit the other",
+       .why =
+           "one value is compared with several, so it settles on their average",
+       .fix = "give both the same shape; if this is meant, say so with "
+              "`expand_as`"});
+}
+
+void Inspector::checkPair(AtenOp op, Value first, Value second) {
+  const Crossings &crossings = facts.get<Crossings>();
+  if (crossings.isCrossed(first) || crossings.isCrossed(second) ||
+      crossings.isCrossed(op.getResult(0)))
+    return;
+  if (!checkAlignment(op, first, second) &&
+      !checkAlignment(op, second, first) &&
+      !checkSingleTarget(op, first, second) &&
+      !checkSingleTarget(op, second, first))
+    checkLossShapes(op, first, second);
+}

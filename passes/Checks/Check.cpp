@@ -1,0 +1,63 @@
+#include "Check.h"
+
+using namespace sb;
+
+Findings::Handle Findings::add(Level level, Location location,
+                               Wording wording) {
+  Span span = blame.locate(location);
+  // Findings with no place cannot be told apart by it.
+  Finding *earlier = span.file.empty() ? nullptr : places[span];
+  if (earlier && earlier->level <= level)
+    return {*earlier, blame};
+  Finding &finding = earlier ? *earlier : findings.emplace_back();
+  finding = {kind.str(),
+             level,
+             std::move(wording.message),
+             std::move(wording.label),
+             std::move(wording.why),
+             std::move(wording.fix),
+             span,
+             blame.getCallers(location)};
+  places[span] = &finding;
+  return {finding, blame};
+}
+
+Findings::Handle &Findings::Handle::relate(Location location,
+                                           const llvm::Twine &note) {
+  constexpr size_t most = 3;
+  Span span = blame.locate(location);
+  auto end = llvm::find_if(finding.related, std::mem_fn(&Related::caller));
+  auto notes = llvm::make_range(finding.related.begin(), end);
+  if (!span.file.empty() && span != finding.location &&
+      llvm::range_size(notes) < most &&
+      llvm::none_of(notes, [&](const Related &r) { return r.span == span; }))
+    finding.related.insert(end, {span, note.str()});
+  return *this;
+}
+
+Findings::Handle &
+Findings::Handle::addParameters(ArrayRef<ParameterOp> parameters) {
+  for (ParameterOp parameter : parameters)
+    finding.parameters.push_back(parameter.getName().str());
+  llvm::sort(finding.parameters);
+  finding.parameters.erase(llvm::unique(finding.parameters),
+                           finding.parameters.end());
+  return *this;
+}
+
+LogicalResult sb::runCheck(mlir::ModuleOp module,
+                           mlir::AnalysisManager analyses, StringRef kind,
+                           FailOn failOn, bool notes,
+                           function_ref<void(Facts &, Findings &)> check) {
+  bool fails = false;
+  for (ProgramOp program : module.getOps<ProgramOp>()) {
+    Findings findings(kind, analyses.getChildAnalysis<Blame>(program));
+    check(analyses.getChildAnalysis<Facts>(program), findings);
+    for (const Finding &finding : findings.getAll()) {
+      if (notes || finding.level != Level::Note)
+        emitFinding(module.getContext(), finding);
+      fails |= failsOn(failOn, finding.level);
+    }
+  }
+  return mlir::failure(fails);
+}

@@ -1,0 +1,74 @@
+// What every check stands on. A check is a class with a `kind` and a function
+// `check(Facts &, Findings &)`.
+
+#ifndef SB_PASSES_CHECKS_CHECK_H
+#define SB_PASSES_CHECKS_CHECK_H
+
+#include "sb/Analysis/Facts.h"
+#include "sb/Passes/Passes.h"
+#include "sb/Report/Blame.h"
+
+#include <deque>
+
+namespace sb {
+
+/// What a finding says; `Finding` describes the fields.
+struct Wording {
+  std::string message, label, why, fix;
+};
+
+/// The findings of one check in one program: at most one for each place.
+class Findings {
+public:
+  class Handle {
+  public:
+    /// Points at another place, unless the finding already does.
+    Handle &relate(Location location, const llvm::Twine &note);
+    Handle &addParameters(ArrayRef<ParameterOp> parameters);
+
+  private:
+    friend Findings;
+    Handle(Finding &finding, const Blame &blame)
+        : finding(finding), blame(blame) {}
+
+    Finding &finding;
+    const Blame &blame;
+  };
+
+  Findings(StringRef kind, const Blame &blame) : kind(kind), blame(blame) {}
+
+  /// Of the findings at one place, the first of the worst level stays.
+  Handle add(Level level, Location location, Wording wording);
+
+  const Blame &getBlame() const { return blame; }
+  const std::deque<Finding> &getAll() const { return findings; }
+
+private:
+  StringRef kind;
+  const Blame &blame;
+  std::deque<Finding> findings;
+  std::map<Span, Finding *> places;
+};
+
+/// Checks each program and emits the findings. Fails if `failOn` asks for it.
+LogicalResult runCheck(mlir::ModuleOp module, mlir::AnalysisManager analyses,
+                       StringRef kind, FailOn failOn, bool notes,
+                       function_ref<void(Facts &, Findings &)> check);
+
+/// Makes a pass from a check and the base class that TableGen wrote for it.
+template <typename CheckT, template <typename> class BaseT>
+struct CheckPass : BaseT<CheckT> {
+  using BaseT<CheckT>::BaseT;
+
+  void runOnOperation() final {
+    this->markAllAnalysesPreserved();
+    if (failed(runCheck(this->getOperation(), this->getAnalysisManager(),
+                        CheckT::kind, this->failOn, this->notes,
+                        CheckT::check)))
+      this->signalPassFailure();
+  }
+};
+
+} // namespace sb
+
+#endif

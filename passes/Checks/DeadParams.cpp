@@ -1,0 +1,185 @@
+// dead-param: a parameter in an optimizer never gets a gradient.
+
+#include "Check.h"
+#include "CutWording.h"
+
+#include "sb/Analysis/HandUpdates.h"
+#include "sb/Analysis/ModelTree.h"
+
+namespace sb {
+#define GEN_PASS_DEF_DETECTDEADPARAMS
+#include "sb/Passes/Passes.h.inc"
+} // namespace sb
+
+using namespace sb;
+
+namespace {
+struct Cause {
+  Level level;
+  Location location;
+  std::string label, fix;
+  /// Parameters that share this share a finding. By default, the location.
+  std::optional<Location> key;
+  std::optional<std::pair<Location, std::string>> related;
+};
+
+class Diagnosis {
+public:
+  explicit Diagnosis(Facts &facts)
+      : facts(facts), flow(facts.get<GradientFlow>()),
+        tree(facts.get<ModelTree>()), byHand(facts.get<HandUpdates>()) {}
+
+  std::optional<Cause> diagnose(ParameterOp parameter);
+
+private:
+  bool isDead(ParameterOp parameter) const;
+  bool isUnused(ParameterOp parameter) const;
+  bool isUnused(NnModuleOp module);
+  std::optional<Cause> explainCut(const CutPath &path) const;
+  Cause explainUnused(ParameterOp parameter);
+
+  Facts &facts;
+  const GradientFlow &flow;
+  const ModelTree &tree;
+  const HandUpdates &byHand;
+  DenseMap<Operation *, bool> unusedModules;
+};
+
+struct DetectDeadParams
+    : CheckPass<DetectDeadParams, impl::DetectDeadParamsBase> {
+  using CheckPass::CheckPass;
+  static constexpr StringRef kind = "dead-param";
+  static void check(Facts &facts, Findings &findings);
+};
+} // namespace
+
+bool Diagnosis::isDead(ParameterOp parameter) const {
+  return flow.getFlow(parameter) == Flow::None &&
+         !byHand.hasGradientSet(parameter) &&
+         !getObserved(parameter, "gradient_max");
+}
+
+bool Diagnosis::isUnused(ParameterOp parameter) const {
+  return !flow.feedsLoss(parameter) &&
+         !facts.get<CutSearch>().getDeadEnd(parameter);
+}
+
+bool Diagnosis::isUnused(NnModuleOp module) {
+  auto [entry, isNew] = unusedModules.try_emplace(module);
+  if (isNew)
+    entry->second = !module.getCalled() &&
+                    llvm::all_of(tree.getParameters(module),
+                                 [&](ParameterOp p) { return isUnused(p); });
+  return entry->second;
+}
+
+std::optional<Cause> Diagnosis::explainCut(const CutPath &path) const {
+  if (path.cut->cut == Cut::Frozen)
+    return std::nullopt;
+  CutWording wording = describe(path);
+  Cause cause{path.cut->cut == Cut::Differentiated ? Level::Note : Level::Bug,
+              getCutLocation(*path.cut), wording.cause, wording.fix};
+  if (path.exit != path.cut)
+    cause.related = {path.exit->getOp()->getLoc(), "it leaves here"};
+  else if (cause.location != path.cut->getOp()->getLoc())
+    cause.related = {path.cut->getOp()->getLoc(), "this is what it affects"};
+  return cause;
+}
+
+Cause Diagnosis::explainUnused(ParameterOp parameter) {
+  Cause cause{Level::Bug, parameter.getLoc(), "built here, but never used",
+              "use it in the forward pass, or delete it"};
+  std::optional<StringRef> mention = parameter.getMention();
+  SmallVector<NnModuleOp> owners = tree.getOwners(parameter.getName());
+  for (NnModuleOp owner : owners) {
+    if (owner.getCalled())
+      break;
+    if (owner.getMention() && mention != "conditional")
+      mention = owner.getMention();
+    if (isUnused(owner)) {
+      if (owner.getAttachedAttr())
+        cause.location = owner.getAttachedAttr();
+      // A whole model that waits for its turn looks just like a forgotten one.
+      if (owner == owners.back() && !owner.getAttached() && !mention)
+        mention = "configured";
+    } else if (owner.getAttachedAttr() && !cause.key) {
+      cause.key = owner.getAttachedAttr();
+      cause.related = {*cause.key,
+                       formatv("the forward of this `{0}` never runs",
+                               owner.getClassName())};
+      cause.fix = "call the module instead of reading its weights";
+    }
+  }
+  if (mention) {
+    cause.level = mention == "conditional" ? Level::Note : Level::Check;
+    cause.label = "built here, but not used in the steps seen";
+  }
+  return cause;
+}
+
+std::optional<Cause> Diagnosis::diagnose(ParameterOp parameter) {
+  if (!tree.isTrained(parameter) || !isDead(parameter) ||
+      byHand.isFedByHand(parameter))
+    return std::nullopt;
+  if (flow.getLosses().empty()) {
+    StepOp step = tree.getFirstStep(parameter);
+    if (!step)
+      return std::nullopt;
+    return Cause{Level::Bug, step.getLoc(), "no backward pass runs before this",
+                 "call `loss.backward()` before the step"};
+  }
+
+  const CutSearch &search = facts.get<CutSearch>();
+  if (std::optional<CutPath> path = search.getPath(parameter)) {
+    ParameterOp original = byHand.getOriginal(parameter);
+    bool isTargetNetwork =
+        original && !isDead(original) &&
+        llvm::is_contained({Cut::NoGrad, Cut::Detach}, path->cut->cut);
+    return isTargetNetwork ? std::nullopt : explainCut(*path);
+  }
+  if (Operation *end = search.getDeadEnd(parameter))
+    return Cause{Level::Bug, end->getLoc(),
+                 "this result never reaches the loss",
+                 "use the result in the loss, or delete the layers behind it"};
+  if (ParameterOp original = byHand.getOriginal(parameter);
+      original && !isDead(original) && !parameter.getSource())
+    return std::nullopt;
+  return explainUnused(parameter);
+}
+
+void DetectDeadParams::check(Facts &facts, Findings &findings) {
+  Diagnosis diagnosis(facts);
+  struct Group {
+    Cause cause;
+    SmallVector<ParameterOp> parameters;
+  };
+  std::deque<Group> groups;
+  std::map<std::pair<Span, Level>, Group *> byKey;
+  for (ParameterOp parameter : facts.getOps<ParameterOp>()) {
+    std::optional<Cause> cause = diagnosis.diagnose(parameter);
+    if (!cause)
+      continue;
+    Span key = findings.getBlame().locate(cause->key.value_or(cause->location));
+    Group *&group = byKey[{key, cause->level}];
+    if (!group)
+      group = &groups.emplace_back(Group{*cause});
+    group->parameters.push_back(parameter);
+  }
+
+  for (auto &[cause, parameters] : groups) {
+    bool one = parameters.size() == 1;
+    auto finding = findings.add(
+        cause.level, cause.location,
+        {.message = countOf(parameters.size(), "parameter") +
+                    (one ? " never gets a gradient" : " never get a gradient"),
+         .label = cause.label,
+         .why = one ? "the optimizer skips it, so it keeps its initial value"
+                    : "the optimizer skips them, so they keep their initial "
+                      "values",
+         .fix = cause.fix + "; if this is intended, freeze " +
+                (one ? "it" : "them") + " with `requires_grad_(False)`"});
+    finding.addParameters(parameters);
+    if (cause.related)
+      finding.relate(cause.related->first, cause.related->second);
+  }
+}

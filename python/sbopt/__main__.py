@@ -1,0 +1,3 @@
+from sbopt.cli import run
+
+run()

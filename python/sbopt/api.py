@@ -1,0 +1,37 @@
+"""`with sbopt.check()`."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from sbopt.report import Report
+from sbopt.session import DEFAULT_STEPS, Session
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+    from torch.optim import Optimizer
+
+
+@contextlib.contextmanager
+def check(
+    *watched: "Module | Optimizer", steps: int = DEFAULT_STEPS, notes: bool = False
+) -> Iterator[Report]:
+    """Watches the training inside a `with` block, and reports on it when the block ends.
+
+    Models and optimizers are found as they run; pass those that might not. Watching stops once
+    every optimizer has stepped `steps` times, and the block goes on undisturbed. With `notes`,
+    the report also holds what is true but harmless.
+    """
+    if steps < 1:
+        raise ValueError(f"steps must be at least 1, not {steps}")
+    report = Report()
+    session = Session(steps, stop=False)
+    try:
+        session.start(watched)
+        yield report
+    except Exception as error:
+        session.fail(f"the block raised {type(error).__name__}")
+        raise
+    finally:
+        capture = session.finish()
+        report._fill(capture, session.check(capture, notes=notes))

@@ -1,0 +1,133 @@
+"""Runs a script, a module or an installed command as `python` would, under a session."""
+
+import builtins
+import importlib.machinery
+import os
+import runpy
+import shutil
+import sys
+import sysconfig
+import traceback
+import types
+from dataclasses import dataclass
+from pathlib import Path
+
+from sbopt.imports import AfterImport
+from sbopt.session import Session, Stop
+
+PACKAGE = str(Path(__file__).parent) + os.sep
+
+
+class TargetError(Exception):
+    """There is nothing to run."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    arguments: list[str]
+    is_module: bool = False
+
+
+def _head(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(4096)
+
+
+def is_capture(name: str) -> bool:
+    """Whether the file is meant for the compiler, which will say so if it is no capture."""
+    path = Path(name)
+    if path.suffix in (".mlir", ".mlirbc"):
+        return True
+    if path.suffix in (".py", ".pyz", ".zip") or not path.is_file():
+        return False
+    head = _head(name)
+    return b"\0" in head or head.startswith((b"#loc", b"module {")) or b"sb.program" in head
+
+
+def _find_script(name: str) -> str:
+    if os.path.exists(name):
+        return name
+    command = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
+    if command is None:
+        raise TargetError(f"{name}: no such file or command")
+    head = _head(command)
+    if not head.startswith(b"#!") or b"python" not in b"".join(head.splitlines()[:2]):
+        raise TargetError(f"{name}: not a Python program; give the script itself, without `{name}`")
+    if b"import" not in head:
+        raise TargetError(f"{name}: only starts another program; give the script itself")
+    return command
+
+
+def _execute(target: Target) -> None:
+    """The recorder's stacks end at this frame."""
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(__builtins__=builtins)
+    if target.is_module:
+        sys.argv, sys.path[0] = ["-m", *target.arguments], os.getcwd()
+        try:
+            runpy._run_module_as_main(target.name)  # type: ignore[attr-defined]
+        except SystemExit as stop:
+            if isinstance(stop.__context__, runpy._Error):  # type: ignore[attr-defined]
+                raise TargetError(str(stop.__context__)) from None
+            raise
+        return
+
+    script = _find_script(target.name)
+    path = os.path.abspath(script)
+    sys.argv = [script, *target.arguments]
+    if os.path.isdir(path) and not os.path.exists(os.path.join(path, "__main__.py")):
+        raise TargetError(f"{script}: a folder with no __main__.py")
+    if os.path.isdir(path) or path.endswith((".pyz", ".zip")):
+        sys.path[0] = path
+        del sys.modules["__main__"]
+        runpy.run_module("__main__", run_name="__main__", alter_sys=True)
+        return
+    sys.path[0] = os.path.dirname(os.path.realpath(path))
+    try:
+        source = Path(path).read_bytes()
+    except OSError as error:
+        raise TargetError(f"{script}: {error.strerror}") from None
+    loader = importlib.machinery.SourceFileLoader("__main__", path)
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    exec(compile(source, path, "exec", dont_inherit=True), vars(main))  # noqa: S102
+
+
+OUTERMOST_CODE = _execute.__code__
+
+
+def _print_traceback(error: BaseException) -> None:
+    """Prints what Python would have, which is no frame of ours."""
+    report = traceback.TracebackException.from_exception(error)
+    pending = [report]
+    while pending:
+        link = pending.pop()
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(PACKAGE)]
+        pending += [other for other in (link.__cause__, link.__context__) if other]
+    print("".join(report.format()), end="", file=sys.stderr)
+
+
+def launch(target: Target, session: Session) -> None:
+    """Tells the session if the program did not end well. Ctrl-C passes through."""
+    directory, streams = os.getcwd(), (sys.stdout, sys.stderr)
+    try:
+        # The script imports PyTorch itself, so what it sets up first takes effect.
+        with AfterImport("torch", session.start):
+            _execute(target)
+    except Stop:
+        pass
+    except TargetError as error:
+        session.fail(str(error))
+    except SystemExit as stop:
+        if stop.code not in (0, None) and not session.stopped:
+            reason = f"status {stop.code}" if isinstance(stop.code, int) else f"'{stop.code}'"
+            session.fail(f"{target.name} exited with {reason}")
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # noqa: BLE001 (the script may raise anything)
+        if not session.stopped:
+            _print_traceback(error)
+            session.fail(f"{target.name} crashed with {type(error).__name__}")
+    finally:
+        os.chdir(directory)
+        sys.stdout, sys.stderr = streams

@@ -1,0 +1,111 @@
+"""The C API of the compiler (include/sb/CAPI/Api.h), as Python objects."""
+
+import ctypes
+import functools
+import os
+import weakref
+from pathlib import Path
+
+
+class _Bytes(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t))
+
+
+_HANDLE = ctypes.c_void_p
+_SIGNATURES = {
+    "sbCaptureParse": (_HANDLE, [ctypes.c_char_p, ctypes.c_size_t]),
+    "sbCaptureRead": (_HANDLE, [ctypes.c_char_p]),
+    "sbCaptureError": (_Bytes, [_HANDLE]),
+    "sbCaptureSerialize": (_Bytes, [_HANDLE, ctypes.c_bool]),
+    "sbCaptureDestroy": (None, [_HANDLE]),
+    "sbCheck": (_HANDLE, [_HANDLE, ctypes.c_bool]),
+    "sbReportAddError": (None, [_HANDLE, ctypes.c_char_p, ctypes.c_bool]),
+    "sbReportFindings": (_Bytes, [_HANDLE]),
+    "sbReportErrors": (_Bytes, [_HANDLE]),
+    "sbReportJson": (_Bytes, [_HANDLE]),
+    "sbReportStatus": (ctypes.c_int, [_HANDLE]),
+    "sbReportDestroy": (None, [_HANDLE]),
+    "sbOpHasRule": (ctypes.c_bool, [ctypes.c_char_p]),
+    "sbOpIsComposite": (ctypes.c_bool, [ctypes.c_char_p]),
+}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(Path(__file__).with_name("libsbopt.so")))
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def _copy(span: _Bytes) -> bytes:
+    return ctypes.string_at(span.data, span.size)
+
+
+def _text(span: _Bytes) -> str:
+    return _copy(span).decode(errors="replace")
+
+
+class Capture:
+    """A parsed capture, or the reason why there is none."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+        weakref.finalize(self, _library().sbCaptureDestroy, handle)
+
+    @classmethod
+    def parse(cls, text: str) -> "Capture":
+        data = text.encode()
+        return cls(_library().sbCaptureParse(data, len(data)))
+
+    @classmethod
+    def read(cls, path: str) -> "Capture":
+        return cls(_library().sbCaptureRead(os.fsencode(path)))
+
+    @property
+    def error(self) -> str:
+        return _text(_library().sbCaptureError(self._handle))
+
+    def serialize(self, *, bytecode: bool) -> bytes:
+        return _copy(_library().sbCaptureSerialize(self._handle, bytecode))
+
+    def check(self, *, notes: bool = False) -> "Outcome":
+        return Outcome(_library().sbCheck(self._handle, notes))
+
+
+class Outcome:
+    """What the checks made of a capture."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+        weakref.finalize(self, _library().sbReportDestroy, handle)
+
+    def add_error(self, error: str, *, replace: bool) -> None:
+        _library().sbReportAddError(self._handle, error.encode(errors="replace"), replace)
+
+    @property
+    def findings(self) -> str:
+        return _text(_library().sbReportFindings(self._handle))
+
+    @property
+    def errors(self) -> str:
+        return _text(_library().sbReportErrors(self._handle))
+
+    @property
+    def json(self) -> str:
+        return _text(_library().sbReportJson(self._handle))
+
+    @property
+    def status(self) -> int:
+        return int(_library().sbReportStatus(self._handle))
+
+
+@functools.cache
+def has_rule(op: str) -> bool:
+    return bool(_library().sbOpHasRule(op.encode()))
+
+
+@functools.cache
+def is_composite(op: str) -> bool:
+    return bool(_library().sbOpIsComposite(op.encode()))

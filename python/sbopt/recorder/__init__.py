@@ -1,0 +1,5 @@
+"""Writes down what a training run does, as an `sb.program`. It states facts and judges nothing."""
+
+from sbopt.recorder.recorder import Recorder
+
+__all__ = ["Recorder"]

@@ -1,0 +1,192 @@
+"""Writes the recorded nodes as an `sb.program`. include/sb/Dialect/Ops.td has the syntax."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sbopt.recorder.graph import Leaf, Node, Value
+from sbopt.recorder.models import ModuleRecord
+from sbopt.recorder.naming import Names
+from sbopt.recorder.source import Sources
+from sbopt.recorder.stacks import Stack
+from sbopt.recorder.syntax import Locations, attribute, string, value_type
+
+FORMAT_VERSION = 1
+
+
+def _types(values: Sequence[Value]) -> str:
+    return ", ".join(value_type(value.type) for value in values)
+
+
+def _flag(name: str, present: object) -> str:
+    return f" {name}" if present else ""
+
+
+class Emitter:
+    def __init__(self, names: Names, sources: Sources) -> None:
+        self._names, self._sources = names, sources
+        self._locations = Locations()
+        self._ssa: dict[Value, str] = {}
+        self._lines: list[str] = []
+
+    def emit(self, nodes: list[Node]) -> str:
+        for record, declared in self._names.modules.items():
+            head = f"sb.module {string(declared.path)} = {string(record.cls.__name__)}"
+            facts = self._attributes(attached=declared.attached, mention=declared.mention)
+            self._line([], head + _flag("called", record.called) + facts, declared.built)
+        for node in nodes:
+            getattr(self, f"_{node.kind}")(node)
+        head = f"sb.program version {FORMAT_VERSION} recorded {{"
+        return "\n".join([*self._locations.definitions(), head, *self._lines, "} loc(unknown)\n"])
+
+    def _line(self, results: Sequence[Value], text: str, stack: Stack | None) -> None:
+        for value in results:
+            self._ssa[value] = f"%{len(self._ssa)}"
+        head = f"{self._list(results)} = " if results else ""
+        self._lines.append(f"{head}{text} loc({self._locations.of(stack)})")
+
+    def _finish(self, node: Node, text: str) -> None:
+        self._line(node.results, text, node.stack)
+
+    def _list(self, values: Sequence[Value]) -> str:
+        return ", ".join(self._ssa[value] for value in values)
+
+    def _typed(self, values: Sequence[Value]) -> str:
+        return f"({self._list(values)} : {_types(values)})" if values else "()"
+
+    def _clause(self, keyword: str, values: Sequence[Value]) -> str:
+        return f" {keyword}{self._typed(values)}" if values else ""
+
+    def _attributes(self, **facts: Any) -> str:
+        entries = []
+        for name, fact in facts.items():
+            if isinstance(fact, Stack):
+                entries.append(f"{name} = {self._locations.of(fact)}")
+            elif isinstance(fact, tuple) and fact:
+                entries.append(f"{name} = array<i32: {', '.join(map(str, fact))}>")
+            elif fact:
+                entries.append(
+                    f"{'sb.observed' if name == 'observed' else name} = {attribute(fact)}"
+                )
+        return f" {{{', '.join(entries)}}}" if entries else ""
+
+    def _scope(self, module: tuple[ModuleRecord, bool] | None, *, with_mode: bool) -> str:
+        declared = self._names.modules.get(module[0]) if module else None
+        if module is None or declared is None:
+            return ""
+        return f" in {string(declared.path)}" + _flag("eval", with_mode and module[1])
+
+    def _input(self, node: Node) -> None:
+        for value in node.results:
+            name = self._names.tensors.get(value)
+            label = f" {string(name)}" if name else ""
+            self._line([value], f"sb.input{label} : {_types([value])}", node.stack)
+
+    def _leaf(self, node: Node) -> None:
+        (value,) = node.results
+        leaf = value.leaf
+        assert leaf is not None
+        source = self._clause("from", node.operands)
+        if leaf.is_parameter:
+            head = f"sb.parameter {string(self._names.tensors[value])}"
+            head += _flag("frozen", not leaf.is_trainable) + source
+            head += self._attributes(**leaf.facts, observed=leaf.observed)
+        else:
+            head = f"sb.input{' ' + string(leaf.name) if leaf.name else ''} requires_grad{source}"
+        self._finish(node, f"{head} : {_types([value])}")
+
+    def _freeze(self, node: Node) -> None:
+        (value,), (frozen,) = node.operands, node.results
+        frozen.type = value.type
+        if isinstance(value.leaf, Leaf) and not value.leaf.is_trainable:
+            self._ssa[frozen] = self._ssa[value]
+        else:
+            self._finish(node, f"sb.freeze {self._ssa[value]} : {_types([value])}")
+
+    def _arguments(self, node: Node) -> str:
+        slots: list[str | list[str]] = []
+        for value, (slot, element) in zip(node.operands, node.facts["positions"], strict=False):
+            slots += ["_"] * (slot + 1 - len(slots))
+            items = slots[slot]
+            if element < 0:
+                slots[slot] = self._ssa[value]
+            else:
+                items = slots[slot] = items if isinstance(items, list) else []
+                items += [*["_"] * (element - len(items)), self._ssa[value]]
+        words = [slot if isinstance(slot, str) else f"[{', '.join(slot)}]" for slot in slots]
+        words += [f"{name} = {attribute(fact)}" for name, fact in node.facts["keywords"].items()]
+        return ", ".join(words)
+
+    def _op(self, node: Node) -> None:
+        facts = node.facts
+        signature, count = facts["signature"], len(facts["positions"])
+        inputs, parts = node.operands[:count], node.operands[count:]
+        name = signature.callee.partition(".")[0]
+        text = f"sb.op {string(signature.callee)}({self._arguments(node)})"
+        if parts:
+            text += f" parts({self._list(parts)})"
+            for result, part in zip(node.results, parts, strict=True):
+                result.type = part.type
+        text += _flag("part", facts["part"])
+        if facts["no_grad"]:
+            text += f" no_grad({self._locations.of(facts['no_grad'])})"
+        by_convention = signature.writes == (0,) and name.endswith("_") and "::" not in name
+        text += self._scope(facts["module"], with_mode=True) + self._attributes(
+            call=None if facts["part"] or facts["call"] == name.lstrip("_") else facts["call"],
+            writes=None if by_convention else signature.writes,
+            observed=facts.get("observed"),
+        )
+        self._finish(node, f"{text} : ({_types(inputs)}) -> ({_types(node.results)})")
+
+    def _escape(self, node: Node) -> None:
+        scope = self._scope(node.facts["module"], with_mode=False)
+        text = f"sb.escape {string(node.facts['how'])} {self._list(node.operands)}{scope}"
+        self._finish(node, f"{text} : {_types(node.operands)}")
+
+    def _from_host(self, node: Node) -> None:
+        text = f"sb.from_host {string(node.facts['how'])}{self._typed(node.operands)}"
+        self._finish(node, f"{text} : {_types(node.results)}")
+
+    def _function(self, node: Node) -> None:
+        facts = node.facts
+        inputs, forward = node.operands[: facts["inputs"]], node.operands[facts["inputs"] :]
+        text = f"sb.function {string(facts['cls'].__name__)}{self._typed(inputs)}"
+        text += self._clause("forward", forward) + _flag("reentrant", facts["reentrant"])
+        returns_at = None
+        if none := [index for index, given in facts["returned"].items() if not given]:
+            text += f" returns_none {none}"
+            statement = self._sources.find_return(facts["cls"])
+            returns_at = node.stack.inside(statement) if statement else None
+        text += self._attributes(returns_at=returns_at, no_grad=facts["no_grad"])
+        self._finish(node, f"{text} -> {_types(node.results)}")
+
+    def _backward(self, node: Node) -> None:
+        roots, seeds, only = node.facts["groups"]
+        text = f"sb.backward{self._typed(roots)}{self._clause('seeds', seeds)}"
+        text += self._clause("only", only) + _flag("create_graph", node.facts["create_graph"])
+        self._finish(node, text)
+
+    def _grad(self, node: Node) -> None:
+        roots, wrt, seeds, parts = node.facts["groups"]
+        text = (
+            f"sb.grad{self._typed(roots)}{self._clause('wrt', wrt)}{self._clause('seeds', seeds)}"
+        )
+        text += _flag("create_graph", node.facts["create_graph"]) + self._clause("parts", parts)
+        self._finish(node, f"{text} -> {_types(node.results)}")
+
+    def _read_grad(self, node: Node) -> None:
+        text = f"sb.read_grad {self._list(node.operands)} : {_types(node.operands)}"
+        self._finish(node, f"{text} -> {_types(node.results)}")
+
+    def _set_grad(self, node: Node) -> None:
+        self._finish(node, f"sb.set_grad {self._list(node.operands)} : {_types(node.operands)}")
+
+    def _clear_grad(self, node: Node) -> None:
+        self._finish(node, f"sb.clear_grad{self._typed(node.operands)}")
+
+    def _optimizer(self, node: Node) -> None:
+        text = f"sb.optimizer {string(node.facts['name'])}{self._typed(node.operands)}"
+        self._finish(node, text + _flag("manual", node.facts["manual"]))
+
+    def _step(self, node: Node) -> None:
+        text = f"sb.step {self._list(node.operands)}"
+        self._finish(node, text + _flag("closure", node.facts["closure"]))

@@ -1,0 +1,189 @@
+"""Records backward passes, `autograd.grad`, and what the program does with `.grad`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from sbopt.recorder import private
+from sbopt.recorder.functions import mark_reentrant
+from sbopt.recorder.graph import Leaf, Memory, Value
+from sbopt.recorder.state import Hooks, State
+from sbopt.recorder.tensors import tensors_in, type_of
+
+
+class Gradients:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        # The value for `.grad` of each tensor, until it is assigned or cleared.
+        self._reads: dict[Value, Value] = {}
+        # The leaves whose gradient the program has asked for since the last backward.
+        self.inspected: dict[Leaf, None] = {}
+        self.running = False
+        self.before_backward: Callable[[], None] = lambda: None
+        self.after_backward: Callable[[], None] = lambda: None
+
+    def install(self, hooks: Hooks) -> None:
+        hooks.wrap(*private.ENGINE, self._run_engine)
+        hooks.wrap(torch.optim.Optimizer, "zero_grad", self._zero_grad)
+        hooks.wrap(torch.nn.Module, "zero_grad", self._zero_grad)
+        hooks.wrap(private.RECOMPUTATION, "__enter__", self._enter_recomputation)
+        hooks.wrap(private.RECOMPUTATION, "__exit__", self._exit_recomputation)
+
+    def _run_engine(self, engine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        state = self._state
+        accumulates = kwargs.get("accumulate_grad", False)
+        if self.running and accumulates:
+            mark_reentrant(private.current_autograd_node())
+        if not self.running:
+            self.before_backward()
+        roots, seeds, _, create_graph, inputs = args[:5]
+        if self.running or not state.is_watching or state.run(_is_transformed, roots):
+            return engine(*args, **kwargs)
+
+        if accumulates:
+            state.record(self._record_backward, roots, seeds, inputs, create_graph)
+        self.running = True
+        # The program computes on with a differentiable gradient, so its ops are structure.
+        resume = None if create_graph and not accumulates else state.suspend()
+        try:
+            with state.setting(in_engine=True):
+                gradients = engine(*args, **kwargs)
+        finally:
+            self.running = False
+            if resume:
+                resume()
+        if accumulates:
+            self.after_backward()
+        else:
+            state.record(self._record_grad, roots, seeds, inputs, create_graph, gradients)
+        return gradients
+
+    def _enter_recomputation(self, enter: Callable[..., None], hook: object) -> None:
+        """Some ops save other tensors under a mode, and a checkpoint must save the same twice."""
+        enter(hook)
+        vars(hook)["sbopt_pushed"] = self.running and not self._state.active
+        if vars(hook)["sbopt_pushed"]:
+            private.push_dispatch_mode(self._state.dispatch_mode)
+
+    def _exit_recomputation(self, leave: Callable[..., None], hook: object, *error: object) -> None:
+        if vars(hook).pop("sbopt_pushed", False):
+            private.lift_dispatch_mode(self._state.dispatch_mode)
+        leave(hook, *error)
+
+    def _values(self, tensors: Sequence[Any]) -> list[Value]:
+        state = self._state
+        return [state.tensors.value_of(tensor, state.stack()) for tensor in tensors_in(tensors)]
+
+    def _seeds(self, seeds: Sequence[Any]) -> list[Value]:
+        return [seed for seed in self._values(seeds) if "ones_like" not in _callee(seed)]
+
+    def _record_backward(
+        self, roots: Sequence[Any], seeds: Sequence[Any], only: Sequence[Any], create_graph: bool
+    ) -> None:
+        state = self._state
+        state.graph.training = True
+        self.inspected.clear()
+        groups = self._values(roots), self._seeds(seeds), self._values(only)
+        if groups[0]:
+            operands = [value for group in groups for value in group]
+            state.graph.add_event(
+                "backward", state.stack(), operands, groups=groups, create_graph=create_graph
+            )
+
+    def _record_grad(
+        self,
+        roots: Sequence[Any],
+        seeds: Sequence[Any],
+        inputs: Sequence[Any],
+        create_graph: bool,
+        gradients: Sequence[torch.Tensor | None],
+    ) -> None:
+        state = self._state
+        pairs = [
+            (tensor, gradient)
+            for tensor, gradient in zip(inputs, gradients, strict=True)
+            if isinstance(tensor, torch.Tensor)
+        ]
+        for value in self._values([tensor for tensor, _ in pairs]):
+            if value.leaf:
+                self.inspected[value.leaf] = None
+                state.graph.training |= value.leaf.is_parameter
+        found = [(tensor, gradient) for tensor, gradient in pairs if gradient is not None]
+        if not found or not self._values(roots):
+            return
+        wrt, outputs = zip(*found, strict=True)
+        parts = self._values(outputs) if create_graph else []
+        groups = self._values(roots), self._values(wrt), self._seeds(seeds), parts
+        operands = [value for group in groups for value in group]
+        node = state.graph.add_event(
+            "grad", state.stack(), operands, groups=groups, create_graph=create_graph
+        )
+        for output in outputs:
+            value = node.add_result(type_of(output))
+            value.memory.from_gradient = True
+            value.tracked = output.requires_grad
+            state.tensors.bind(output, value)
+
+    def record_read(self, tensor: torch.Tensor, gradient: torch.Tensor | None) -> None:
+        state = self._state
+        if gradient is None and state.tensors.peek(tensor) is None:
+            return
+        (holder,) = self._values([tensor])
+        if holder.leaf:
+            self.inspected[holder.leaf] = None
+        if gradient is None:
+            return
+        value = self._reads.get(holder)
+        if value is None or value.type != type_of(gradient):
+            node = state.graph.add_event("read_grad", state.stack(), [holder])
+            memory = Memory(holder.memory.origin, from_gradient=True)
+            value = self._reads[holder] = node.add_result(type_of(gradient), memory)
+        value.tracked = gradient.requires_grad
+        state.tensors.bind(gradient, value)
+
+    def record_assignment(self, tensor: torch.Tensor, gradient: torch.Tensor | None = None) -> None:
+        state = self._state
+        if gradient is None:
+            self._record_clear([tensor])
+            return
+        holder, value = self._values([tensor, gradient])
+        # `p.grad *= 2` assigns the gradient to itself.
+        if self._reads.get(holder) is not value:
+            self._reads.pop(holder, None)
+            state.graph.add_event("set_grad", state.stack(), [holder, value])
+
+    def _record_clear(self, tensors: Iterable[torch.Tensor]) -> None:
+        state = self._state
+        holders = list(dict.fromkeys(self._values(list(tensors))))
+        for holder in holders:
+            self._reads.pop(holder, None)
+        if holders:
+            state.graph.add_event("clear_grad", state.stack(), holders)
+
+    def _zero_grad(self, zero_grad: Callable[..., None], owner: Any, *args: Any, **kw: Any) -> None:
+        state = self._state
+        if not state.is_watching:
+            return zero_grad(owner, *args, **kw)
+        resume = state.suspend()
+        try:
+            zero_grad(owner, *args, **kw)
+        finally:
+            resume()
+        is_module = isinstance(owner, torch.nn.Module)
+        state.record(self._record_clear, owner.parameters() if is_module else parameters_of(owner))
+        return None
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _callee(value: Value) -> str:
+    signature = value.node.facts.get("signature")
+    return signature.callee if signature else ""
+
+
+def _is_transformed(roots: Sequence[Any]) -> bool:
+    """Inside `torch.func` the dispatcher sees other tensors than autograd does."""
+    return any(map(private.is_functorch_wrapper, tensors_in(roots)))

@@ -1,0 +1,212 @@
+"""Records dataflow: every op that reaches the dispatcher, and the composites above them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from sbopt.recorder import private
+from sbopt.recorder.graph import Leaf, Memory, Node, Value
+from sbopt.recorder.host import Host
+from sbopt.recorder.schemas import Signature, match_composite, plain, signature_of
+from sbopt.recorder.state import State
+from sbopt.recorder.tensors import tensors_in, type_of
+
+_SET_DATA = Signature("set_data", ("self", "data"), writes=(0,), has_rule=True)
+_DETACH_IN_PLACE = Signature("detach_", ("self",), is_view=True, has_rule=True)
+_USER_DETACHES = frozenset({"detach", "data", "detach.default"})
+
+
+class Ops(private.DispatchMode):
+    def __init__(self, state: State, host: Host) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._state, self._host = state, host
+        self.on_gradient_write: Callable[[Leaf], None] = lambda leaf: None
+        self.on_forward: Callable[[], None] = lambda: None
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        state, kwargs = self._state, kwargs or {}
+        with private.NoFunctionModes():
+            result = func(*args, **kwargs)
+        signature = signature_of(func)
+        if signature.writes and signature.callee.startswith("_foreach_"):
+            # Under a mode these forget to, which would hide one of autograd's own errors.
+            for slot, _, argument in signature.bind(args, kwargs):
+                if slot in signature.writes:
+                    torch.autograd.graph.increment_version(list(tensors_in(argument)))
+        if state.active:
+            state.record(self._record, signature, args, kwargs, result)
+        return result
+
+    def _record(
+        self, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
+    ) -> None:
+        callee = signature.callee
+        if callee == "detach" and self._is_bookkeeping(args[0], result):
+            return
+        if callee == "_local_scalar_dense":
+            self._host.record_implicit_escape(args[0], result)
+        elif callee == "lift_fresh":
+            self._host.record_fresh(result)
+        elif signature.writes or next(tensors_in(result), None) is not None:
+            self._add(signature, args, kwargs, list(tensors_in(result)))
+
+    def _is_bookkeeping(self, source: torch.Tensor, copy: torch.Tensor) -> bool:
+        """Autograd detaches tensors to save and restore them. Such a copy is the original."""
+        state = self._state
+        if state.call is None and not (state.in_engine or state.in_function):
+            return False
+        if state.call and state.call.name in _USER_DETACHES and not state.in_engine:
+            return False
+        value = state.tensors.value_of(source, state.stack())
+        if state.in_engine and value.node.facts.get("call") == "Variable":
+            # Scripted code saved this, in a way that looks like `Variable(tensor)`.
+            value = value.node.operands[0]
+        state.tensors.bind(copy, value)
+        return True
+
+    def _add_node(
+        self, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Node, list[Value]]:
+        """Returns the node, without results, and the operands that it writes."""
+        state = self._state
+        call, stack, read = state.call, state.stack(), state.tensors.read
+        operands: list[Value] = []
+        positions: list[tuple[int, int]] = []
+        keywords: dict[str, Any] = {}
+        for slot, name, argument in signature.bind(args, kwargs):
+            if isinstance(argument, torch.Tensor):
+                operands.append(read(argument, stack))
+                positions.append((slot, -1))
+            elif call and call.escaped and type(argument) is float and argument in call.escaped:
+                operands.append(call.escaped[argument])
+                positions.append((slot, -1))
+            elif (stored := plain(name, argument)) is not None:
+                keywords[name] = stored
+            elif isinstance(argument, list | tuple):
+                for index, item in enumerate(argument):
+                    if isinstance(item, torch.Tensor):
+                        operands.append(read(item, stack))
+                        positions.append((slot, index))
+
+        no_grad = None
+        if not torch.is_grad_enabled():
+            # C++ turns gradients off around ops that it differentiates by other means.
+            no_grad = state.no_grad or (
+                stack if signature.writes and not state.in_function else None
+            )
+        node = state.graph.add(
+            "op",
+            stack,
+            operands,
+            signature=signature,
+            positions=positions,
+            keywords=keywords,
+            no_grad=no_grad,
+            module=state.module,
+            part=state.in_composite or state.in_engine,
+            call=call.spelling if call else "Variable" if signature.callee == "detach" else None,
+        )
+        written = [
+            v for v, at in zip(operands, positions, strict=True) if at[0] in signature.writes
+        ]
+        return node, written
+
+    def _add(
+        self,
+        signature: Signature,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        outputs: list[torch.Tensor],
+    ) -> Node:
+        state = self._state
+        node, written = self._add_node(signature, args, kwargs)
+        operands = node.operands
+        tracked = (
+            torch.is_grad_enabled()
+            and signature is not _SET_DATA
+            and not signature.callee.startswith("detach")
+            and any(value.tracked for value in operands)
+        )
+        for index, output in enumerate(outputs):
+            if index < len(written) and len(written) == len(outputs):
+                # The tensor stays the same object, unless `out=` gave it a new shape.
+                value = node.add_result(type_of(output), written[index].memory)
+                if value.type == written[index].type:
+                    continue
+            else:
+                is_view = signature.is_view and bool(operands)
+                value = node.add_result(type_of(output), operands[0].memory if is_view else None)
+            value.tracked = tracked and signature.is_view
+            state.tensors.bind(output, value)
+
+        for target in written:
+            state.graph.add_write(node, target)
+            owner = target.memory.owner
+            if owner and any(value.memory.from_gradient for value in operands):
+                self.on_gradient_write(owner)
+        if not all(value.is_data for value in operands):
+            self._note_model_op(node, tracked, bool(written))
+            if tracked and not signature.has_rule and state.call:
+                state.call.unruled = [*(state.call.unruled or ()), (node, outputs)]
+        elif not written and not signature.is_view:
+            state.graph.limit_history(node)
+        return node
+
+    def _note_model_op(self, node: Node, tracked: bool, writes: bool) -> None:
+        state = self._state
+        if state.graph.training or (tracked and state.module and not writes):
+            state.graph.keep(node)
+        if state.module or tracked:
+            for value in node.operands:
+                if value.memory.owner:
+                    value.memory.owner.is_used = True
+        if tracked and not any(value.memory.from_gradient for value in node.operands):
+            self.on_forward()
+            # That may have ended a step, which came before this op.
+            state.graph.move_to_end(node)
+
+    def record_composite(
+        self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
+    ) -> None:
+        """Names the ops that have just run as parts of one."""
+        state = self._state
+        match, outputs = match_composite(name, args, kwargs), list(tensors_in(result))
+        if match is None or not outputs:
+            return
+        parts = [state.tensors.read(output, state.stack()) for output in outputs]
+        node, _ = self._add_node(match[0], args, match[1])
+        node.operands += parts
+        for output, part in zip(outputs, parts, strict=True):
+            value = node.add_result(part.type, part.memory)
+            value.tracked = part.tracked
+            # Dropout in eval mode returns its input, which has to stay what it is.
+            if not part.memory.owner or part.node.kind == "op":
+                state.tensors.bind(output, value)
+        if not all(value.is_data for value in node.operands):
+            self._note_model_op(node, any(v.tracked for v in node.results), writes=False)
+
+    def record_set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        """`tensor.data = data`, which no dispatcher sees."""
+        state = self._state
+        old = state.tensors.value_of(tensor, state.stack())
+        if old.leaf and old.type != type_of(tensor):
+            # As in `model.half()`. A value has one type, and the one in training matters.
+            old.type = type_of(tensor)
+        elif old.memory is not state.tensors.value_of(data, state.stack()).memory:
+            self._add(_SET_DATA, (tensor, data), {}, [tensor])
+
+    def record_detach_in_place(self, tensor: torch.Tensor) -> None:
+        """`tensor.detach_()`, which no dispatcher sees either."""
+        if not self._state.tensors.value_of(tensor, self._state.stack()).leaf:
+            self._add(_DETACH_IN_PLACE, (tensor,), {}, [tensor])
+
+    def record_copy(self, source: torch.Tensor, copy: torch.Tensor) -> None:
+        """`copy.deepcopy(source)`, which PyTorch does on raw bytes."""
+        state = self._state
+        value = state.tensors.peek(source)
+        operands = [] if value is None or value.is_data else [value]
+        node = state.graph.add("from_host", state.stack(), operands, how="copy.deepcopy")
+        state.tensors.bind(copy, node.add_result(type_of(copy), Memory(maker=node)))

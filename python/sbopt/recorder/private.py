@@ -1,0 +1,120 @@
+"""Every use of PyTorch's private API, so that a new version breaks this file alone."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+import torch.utils._python_dispatch as python_dispatch
+import torch.utils.checkpoint
+from torch.overrides import TorchFunctionMode
+
+_C: Any = torch._C
+
+NoFunctionModes = _C.DisableTorchFunction
+SET_GRAD_ENABLED = _C._set_grad_enabled
+COMPILER_MODULE = "torch._dynamo"
+
+# What the recorder wraps, as (owner, attribute).
+ENGINE = (torch.autograd, "_engine_run_backward")
+MODULE_CALL = (torch.nn.Module, "_call_impl")
+SWAP_TENSORS = (torch._C, "_swap_tensor_impl")
+RECOMPUTATION = torch.utils.checkpoint._recomputation_hook
+
+
+class DispatchMode(python_dispatch.TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Spares every op a wrapper; compilation is off while recording anyway."""
+        return False
+
+
+class WeakTensor(Protocol):
+    def expired(self) -> bool: ...
+
+
+def identity(tensor: torch.Tensor) -> int:
+    """Unique among the tensors that are alive or pinned."""
+    return tensor._cdata
+
+
+# Keeps a tensor's identity from being reused, but not its memory from being freed.
+pin: Callable[[torch.Tensor], WeakTensor] = _C._WeakTensorRef
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+def is_functorch_wrapper(tensor: torch.Tensor) -> bool:
+    return bool(_C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def current_autograd_node() -> Any:
+    return _C._current_autograd_node()
+
+
+def schema_of(op: object) -> Any:
+    """None for a higher-order op."""
+    return op._schema if isinstance(op, torch._ops.OpOverload) else None
+
+
+@functools.cache
+def schemas_named(name: str) -> list[Any]:
+    return list(_C._jit_get_schemas_for_operator(f"aten::{name}"))
+
+
+def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
+    return module._parameters if "_parameters" in vars(module) else {}
+
+
+def own_buffers(module: torch.nn.Module) -> dict[str, Any]:
+    return module._buffers if "_buffers" in vars(module) else {}
+
+
+def own_modules(module: torch.nn.Module) -> dict[str, Any]:
+    return module._modules if "_modules" in vars(module) else {}
+
+
+def lift_function_mode(mode: TorchFunctionMode) -> bool:
+    """Takes the mode off this thread's stack if it is on top."""
+    depth = _C._len_torch_function_stack()
+    on_top = bool(depth) and _C._get_function_stack_at(depth - 1) is mode
+    if on_top:
+        _C._pop_torch_function_stack()
+    return on_top
+
+
+def push_function_mode(mode: TorchFunctionMode) -> None:
+    _C._push_on_torch_function_stack(mode)
+
+
+def lift_dispatch_mode(mode: DispatchMode) -> bool:
+    depth = _C._len_torch_dispatch_stack()
+    on_top = bool(depth) and _C._get_dispatch_stack_at(depth - 1) is mode
+    if on_top:
+        _C._pop_torch_dispatch_stack(None)
+    return on_top
+
+
+def push_dispatch_mode(mode: DispatchMode) -> None:
+    _C._push_on_torch_dispatch_stack(mode)
+
+
+def _remove(
+    mode: Any, stack: list[Any], pop: Callable[[], Any], push: Callable[[Any], None]
+) -> None:
+    if mode in stack:
+        lifted = [pop() for _ in stack[stack.index(mode) :]]
+        for other in reversed(lifted[:-1]):
+            push(other)
+
+
+def remove_modes(function_mode: TorchFunctionMode, dispatch_mode: DispatchMode) -> None:
+    """Takes both out from under whatever modes the program has entered since."""
+    stack = torch.overrides._get_current_function_mode_stack()
+    _remove(function_mode, stack, _C._pop_torch_function_stack, push_function_mode)
+    stack = python_dispatch._get_current_dispatch_mode_stack()
+    _remove(dispatch_mode, stack, lambda: _C._pop_torch_dispatch_stack(None), push_dispatch_mode)

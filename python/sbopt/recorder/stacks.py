@@ -1,0 +1,112 @@
+"""Python stacks, captured cheaply and turned into source positions only when written out."""
+
+import itertools
+import linecache
+import re
+import sys
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from sbopt.launch import OUTERMOST_CODE, PACKAGE
+
+# Deeper stacks lose their middle, since MLIR reads call sites recursively.
+_INNERMOST, _OUTERMOST = 48, 16
+_PLUMBING = frozenset({"_call_impl", "_wrapped_call_impl", "handle_torch_function"})
+_GRAD_DECORATOR = re.compile(r"\s*(@.*(no_grad|inference_mode|set_grad_enabled).*)")
+
+
+class Position(NamedTuple):
+    """As the compiler counts: from 1, in bytes, with 0 for unknown."""
+
+    function: str
+    file: str
+    line: int
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Stack:
+    """Innermost first. A frame is a code object with an offset, or a ready position."""
+
+    frames: list[tuple[CodeType, int] | Position]
+
+    def inside(self, position: Position) -> "Stack":
+        return Stack([position, *self.frames])
+
+
+def _name(code: CodeType) -> str:
+    return getattr(code, "co_qualname", code.co_name)
+
+
+def position_of(frame: tuple[CodeType, int] | Position) -> Position:
+    if isinstance(frame, Position):
+        return frame
+    code, offset = frame
+    if sys.version_info >= (3, 11):
+        span = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
+        line, end_line, column, end_column = span
+        if line and end_line and column is not None and end_column is not None:
+            return Position(
+                _name(code), code.co_filename, line, column + 1, end_line, end_column + 1
+            )
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end and line)
+    return Position(_name(code), code.co_filename, next(lines, code.co_firstlineno))
+
+
+def decorator_position(code: CodeType) -> Position:
+    """The decorator of a function that turns gradients off, or else the function's first line."""
+    for line in itertools.count(code.co_firstlineno):
+        text = linecache.getline(code.co_filename, line).rstrip()
+        if match := _GRAD_DECORATOR.fullmatch(text):
+            end = len(text.encode()) + 1
+            return Position(_name(code), code.co_filename, line, match.start(1) + 1, line, end)
+        if not text or text.lstrip().startswith(("def ", "async def ")):
+            break
+    return Position(_name(code), code.co_filename, code.co_firstlineno)
+
+
+class Stacks:
+    """Equal stacks become one object."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, ...], Stack] = {}
+        # Holding each code object keeps its id from being reused.
+        self._wanted: dict[int, tuple[bool, CodeType]] = {}
+
+    def capture(self, start: FrameType | None = None) -> Stack:
+        frame = start or sys._getframe(1)
+        key: list[int] = []
+        wanted = self._wanted
+        while frame is not None:
+            code = frame.f_code
+            entry = wanted.get(id(code))
+            if entry is None:
+                ours = code.co_filename.startswith(PACKAGE)
+                entry = wanted[id(code)] = (not ours and code.co_name not in _PLUMBING, code)
+            if entry[0]:
+                key += (id(code), frame.f_lasti)
+            elif code is OUTERMOST_CODE:
+                break
+            frame = frame.f_back  # type: ignore[assignment]
+        del key[2 * _INNERMOST : -2 * _OUTERMOST]
+        stack = self._known.get(tuple(key))
+        if stack is None:
+            pairs = zip(key[::2], key[1::2], strict=True)
+            stack = self._known[tuple(key)] = Stack([(wanted[c][1], at) for c, at in pairs])
+        return stack
+
+    def capture_outside(self, built: object) -> Stack:
+        """The stack from which a constructor was called, without the constructor's own frames."""
+        frame = sys._getframe(1)
+        while frame.f_back and (
+            frame.f_code.co_filename.startswith(PACKAGE)
+            or (frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is built)
+        ):
+            frame = frame.f_back
+        return self.capture(frame)
+
+    def codes_seen(self) -> list[CodeType]:
+        return [code for wanted, code in self._wanted.values() if wanted]

@@ -1,0 +1,100 @@
+"""Which value of the graph each live tensor is. No tensor is kept alive."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from sbopt.recorder import private
+from sbopt.recorder.graph import Graph, Leaf, Memory, TensorType, Value
+from sbopt.recorder.stacks import Stack, Stacks
+
+
+def type_of(tensor: torch.Tensor) -> TensorType:
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_nested:
+        return None, tensor.dtype
+    shape = tuple(tensor.shape)
+    if not all(type(size) is int for size in shape):
+        return tuple(size if type(size) is int else None for size in shape), tensor.dtype
+    return shape, tensor.dtype
+
+
+def tensors_in(thing: Any) -> Iterator[torch.Tensor]:
+    if isinstance(thing, torch.Tensor):
+        yield thing
+    elif isinstance(thing, list | tuple):
+        for item in thing:
+            yield from tensors_in(item)
+
+
+class Tensors:
+    def __init__(self, graph: Graph, stacks: Stacks) -> None:
+        self._graph, self._stacks = graph, stacks
+        self._values: dict[int, tuple[Value, private.WeakTensor]] = {}
+        self._sweep_at = 4096
+        self.leaves: list[Leaf] = []
+        self.on_leaf_from_gradient: Callable[[], None] = lambda: None
+
+    def peek(self, tensor: torch.Tensor) -> Value | None:
+        entry = self._values.get(private.identity(tensor))
+        return entry[0] if entry else None
+
+    def bind(self, tensor: torch.Tensor, value: Value) -> None:
+        self._values[private.identity(tensor)] = value, private.pin(tensor)
+        if len(self._values) > self._sweep_at:
+            self._values = {k: entry for k, entry in self._values.items() if not entry[1].expired()}
+            self._sweep_at = max(4096, 2 * len(self._values))
+
+    def release(self, tensor: torch.Tensor) -> Value | None:
+        entry = self._values.pop(private.identity(tensor), None)
+        return entry[0] if entry else None
+
+    def value_of(self, tensor: torch.Tensor, stack: Stack) -> Value:
+        """The tensor itself. `stack` stands in for the origin of one that was never seen."""
+        value = self.peek(tensor)
+        if value is None:
+            if isinstance(tensor, torch.nn.Parameter):
+                return self.add_leaf(tensor, stack, None).value
+            value = self._graph.add("input", stack, []).add_result(type_of(tensor))
+            self.bind(tensor, value)
+        if tensor.requires_grad and not value.tracked:
+            # Views taken under no_grad claim to be leaves too, but collect nothing.
+            if tensor.is_leaf and not (private.is_view(tensor) and not value.is_data):
+                return self.add_leaf(tensor, value.node.stack, value).value
+            value.tracked = True
+        return value
+
+    def read(self, tensor: torch.Tensor, stack: Stack) -> Value:
+        """The tensor as an operand."""
+        value = self.value_of(tensor, stack)
+        leaf = value.leaf
+        if leaf is None or tensor.requires_grad:
+            return value
+        if leaf.frozen is None or leaf.frozen.type != value.type:
+            node = self._graph.add("freeze", stack, [value])
+            leaf.frozen = node.add_result(value.type, value.memory)
+        return leaf.frozen
+
+    def leaf_of(self, tensor: torch.Tensor, stack: Stack) -> Leaf:
+        """For a tensor that is known to be a parameter."""
+        value = self.value_of(tensor, stack)
+        return value.leaf or self.add_leaf(tensor, value.node.stack, value)
+
+    def add_leaf(self, tensor: torch.Tensor, stack: Stack, source: Value | None) -> Leaf:
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        # A parameter's initial values are weights, of which a capture says nothing.
+        sources = [] if source is None or (is_parameter and source.is_data) else [source]
+        node = self._graph.add("leaf", stack, sources)
+        value = node.add_result(type_of(tensor), Memory())
+        leaf = Leaf(value, is_parameter, is_trainable=not is_parameter and tensor.requires_grad)
+        value.tracked = True
+        value.leaf = value.memory.origin = value.memory.owner = leaf
+        self.bind(tensor, value)
+        self.leaves.append(leaf)
+        if source and source.memory.from_gradient:
+            self.on_leaf_from_gradient()
+        return leaf
+
+    def capture_leaf(self, parameter: torch.Tensor, data: torch.Tensor | None) -> None:
+        """For `nn.Parameter(data)`."""
+        self.add_leaf(parameter, self._stacks.capture(), None if data is None else self.peek(data))

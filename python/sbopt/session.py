@@ -1,0 +1,60 @@
+"""One recording, from before PyTorch is imported to the checked capture."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from sbopt import native
+
+if TYPE_CHECKING:
+    from sbopt.recorder import Recorder
+
+DEFAULT_STEPS = 3
+# `torch.__version__` compares with a string as a version does.
+_OLDEST_TORCH = "2.11.0.dev0"
+_NOTHING_RECORDED = "sb.program version 1 recorded {}"
+
+
+class Stop(BaseException):
+    """Ends the script once enough steps were seen. `except Exception` does not catch it."""
+
+
+class Session:
+    def __init__(self, steps: int, *, stop: bool) -> None:
+        self._steps, self._stop = steps, stop
+        self._recorder: Recorder | None = None
+        self._errors: list[str] = []
+
+    def start(self, watched: Iterable[object] = ()) -> None:
+        import torch
+
+        if torch.__version__ < _OLDEST_TORCH:
+            self.fail(f"sbopt needs PyTorch 2.11 or newer, and this is {torch.__version__}")
+            return
+        from sbopt.recorder import Recorder
+
+        self._recorder = Recorder(self._steps, stop=self._stop)
+        self._recorder.install(watched)
+
+    @property
+    def stopped(self) -> bool:
+        """Whether `Stop` was raised, whatever the script then made of it."""
+        return self._recorder is not None and self._stop and self._recorder.done
+
+    def fail(self, reason: str) -> None:
+        self._errors.append(reason)
+
+    def finish(self) -> native.Capture:
+        """Undoes every hook, and parses what was recorded."""
+        text = None
+        if self._recorder:
+            text = self._recorder.finish()
+            if self._recorder.failure:
+                self.fail(self._recorder.failure)
+        return native.Capture.parse(text or _NOTHING_RECORDED)
+
+    def check(self, capture: native.Capture, *, notes: bool) -> native.Outcome:
+        outcome = capture.check(notes=notes)
+        # That no step was seen needs no saying once the reason is known.
+        for index, error in enumerate(self._errors):
+            outcome.add_error(error, replace=index == 0 and not capture.error)
+        return outcome

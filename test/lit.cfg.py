@@ -1,0 +1,13 @@
+# ruff: noqa: F821 (lit provides `config`)
+import os
+
+import lit.formats
+
+config.name = "sbopt"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["Inputs", "corpus", "python"]
+config.test_source_root = os.path.dirname(__file__)
+config.environment["PATH"] = os.pathsep.join(
+    [config.sb_tools_dir, config.llvm_tools_dir, config.environment["PATH"]]
+)

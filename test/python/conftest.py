@@ -1,0 +1,89 @@
+"""Most tests run `sb` in a fork of this process, which spares each the import of PyTorch."""
+
+import json
+import multiprocessing
+import os
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+import torch._dynamo  # every optimizer imports it
+
+from sbopt import cli
+
+# OpenMP's threads do not survive a fork.
+torch.set_num_threads(1)
+
+PRELUDE = (
+    "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ntorch.manual_seed(0)\n"
+)
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+    report: dict | None = None
+
+    def places(self):
+        return [(f["level"], f["kind"], f["location"]["line"]) for f in self.report["findings"]]
+
+
+def _child(argv):
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(os.open(f".{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
+        setattr(sys, name, os.fdopen(descriptor, "w", buffering=1, closefd=False))
+    multiprocessing.current_process().daemon = False
+    sys.exit(cli.main(argv))
+
+
+@pytest.fixture
+def sb(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*argv):
+        process = multiprocessing.get_context("fork").Process(target=_child, args=[argv])
+        process.start()
+        process.join(120)
+        process.kill()
+        return Run(process.exitcode, Path(".stdout").read_text(), Path(".stderr").read_text())
+
+    return run
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(source, name="train.py"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(PRELUDE + textwrap.dedent(source))
+        return name
+
+    return write
+
+
+@pytest.fixture
+def check(sb, script):
+    """Checks a script, in which `# here` marks the lines to blame, and compares."""
+
+    def run(source, *options):
+        name = script(source)
+        result = sb("check", "--json", "report.json", *options, name)
+        assert result.status in (0, 1, 2), result.err
+        result.report = json.loads(Path("report.json").read_text())
+        lines = enumerate(Path(name).read_text().splitlines(), start=1)
+        marked = [number for number, line in lines if line.endswith("# here")]
+        assert sorted(line for _, _, line in result.places()) == marked, result.out
+        return result
+
+    return run
+
+
+@pytest.fixture
+def tool():
+    """The path of an installed command."""
+    return lambda name: str(Path(sys.executable).with_name(name))

@@ -1,0 +1,183 @@
+"""What the recorder has to see through. A line that ends in `# here` must be blamed."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+
+TWO_LAYERS = """
+a, b = nn.Linear(3, 3), nn.Linear(3, 3)
+optimizer = torch.optim.SGD([*a.parameters(), *b.parameters()], lr=0.1)
+for step in range(5):
+    x = torch.randn(4, 3)
+{}
+    optimizer.zero_grad()
+    b(h).square().mean().backward()
+    optimizer.step()
+"""
+
+CUTS = {
+    "variable": "h = torch.autograd.Variable(a(x))  # here",
+    "detach in place": "h = a(x)\nh.detach_()  # here",
+    "legacy constructor": "h = x * torch.Tensor([a(x).sum()])  # here",
+    "float": "s = float(a(x).sum())  # here\nh = x * s",
+    "tolist": "rows = a(x).tolist()  # here\nh = torch.tensor(rows)",
+    "from_numpy": "array = a(x).detach().numpy()  # here\nh = torch.from_numpy(array)",
+    "tensor as number": "h = F.leaky_relu(x, a(x).sum().detach())  # here",
+    "new leaf": "h = a(x).detach().requires_grad_()  # here",
+    "set_grad_enabled": "with torch.set_grad_enabled(False):  # here\n    h = a(x)",
+    "switch": "torch.set_grad_enabled(False)  # here\nh = a(x)\ntorch.set_grad_enabled(True)",
+    "inference_mode": "with torch.inference_mode():  # here\n    h = a(x)\nh = h.clone()",
+    "outer scope": "with torch.no_grad():  # here\n with torch.no_grad():\n  x + 1\n h = a(x)",
+    "assigned data": "h = torch.zeros(4, 3)\nh.data = a(x)  # here",
+    "write under no_grad": "h, y = x * 1, a(x)\nwith torch.no_grad():  # here\n    h += y",
+    "comparison": "h = (a(x) > 0).float()  # here",
+    "sample": "h = torch.distributions.Normal(a(x), 1.0).sample()  # here",
+    "checkpoint": "h = torch.utils.checkpoint.checkpoint(a, x, use_reentrant=True)  # here",
+}
+PATHS = {
+    "write to a slice": "h = torch.zeros(4, 3)\nh[:2] = a(x)[:2]",
+    "earlier view": "base = torch.zeros(2, 4, 3)\nh = base[0]\nbase.add_(a(x))",
+    "detached, then written": "h = x.detach()\nh += a(x * 1)",
+    "scaled under no_grad": "h = a(x)\nwith torch.no_grad():\n    h *= 2",
+    "enable_grad": "with torch.no_grad(), torch.enable_grad():\n    h = a(x)",
+    "as_tensor": "h = torch.as_tensor(a(x))",
+    "sparse": "h = torch.sparse.mm(torch.eye(4).to_sparse(), a(x))",
+    "vmap": "h = torch.vmap(a)(x)",
+    "jacobian": "h = a(x) @ torch.func.jacrev(a)(x[0])",
+    "compiled": "h = torch.compile(a, fullgraph=True)(x)",
+    "default device": "with torch.device('cpu'):\n    h = a(x)",
+    "unflatten": "h = a(x).flatten().unflatten(0, (4, 3))",
+    "printed": "h = a(x)\nprint(h, f'{h.sum():.2f}')",
+}
+
+
+@pytest.mark.parametrize("name", [*CUTS, *PATHS])
+def test_between_two_layers(name, check):
+    run = check(TWO_LAYERS.format(textwrap.indent({**CUTS, **PATHS}[name], "    ")))
+    assert [f["parameters"] for f in run.report["findings"]] == (
+        [["a.bias", "a.weight"]] if name in CUTS else []
+    )
+
+
+UPDATES = {
+    "no_grad": "with torch.no_grad():\n    w -= 0.1 * w.grad\n    w.grad = None",
+    "data": "w.data = w.data - 0.1 * w.grad\nw.grad.zero_()",
+    "rebinding": "w = (w - 0.1 * w.grad).detach().requires_grad_()",
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_loop_without_optimizer(name, check):
+    run = check(
+        "w = torch.ones(3, requires_grad=True)\nfor step in range(50):\n"
+        "    (torch.randn(3) @ w).square().backward()\n" + textwrap.indent(UPDATES[name], "    ")
+    )
+    assert run.report["steps"] == 3
+
+
+def test_dead_parameter_in_a_loop_without_optimizer(check):
+    check("""
+        model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))
+        for step in range(50):
+            model.zero_grad()
+            model[1](model[0](torch.randn(4, 3)).detach()).sum().backward()  # here
+            for p in model.parameters():
+                if p.grad is not None:
+                    p.data.add_(p.grad, alpha=-0.1)
+    """)
+
+
+@pytest.mark.parametrize(("every", "steps", "unchecked"), [(2, 9, 0), (1000, 30, 2)])
+def test_waits_for_every_optimizer_but_not_for_ever(every, steps, unchecked, check):
+    run = check(f"""
+        often, rarely = nn.Linear(3, 1), nn.Linear(3, 1)
+        first, second = (torch.optim.SGD(m.parameters(), lr=0.1) for m in (often, rarely))
+        for step in range(1, 100):
+            for model, optimizer in [(often, first), (rarely, second)][: 1 + (step % {every} == 0)]:
+                optimizer.zero_grad()
+                model(torch.randn(4, 3)).sum().backward()
+                optimizer.step()
+    """)
+    assert (run.report["steps"], run.report["unchecked_parameters"]) == (steps, unchecked)
+
+
+def test_subclass_steps_once_and_may_raise(check):
+    run = check("""
+        class Fussy(torch.optim.SGD):
+            def step(self, fail):
+                if fail:
+                    raise ValueError
+                super().step()
+
+        torch.optim.SGD(nn.Linear(1, 1).parameters())
+        model = nn.Linear(3, 1)
+        optimizer = Fussy(model.parameters(), lr=0.1)
+        for step in range(50):
+            optimizer.zero_grad()
+            model(torch.randn(4, 3)).sum().backward()
+            try:
+                optimizer.step(step == 0)
+            except ValueError:
+                pass
+            print("went on")
+    """)
+    assert (run.report["steps"], run.out.count("went on")) == (3, 3)
+
+
+def test_loader_workers_lazy_layers_and_conversion(check):
+    run = check("""
+        data = torch.utils.data.TensorDataset(torch.randn(40, 3).double())
+        model = nn.Sequential(nn.LazyLinear(3), nn.Linear(3, 1)).double()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for (x,) in torch.utils.data.DataLoader(data, batch_size=4, num_workers=1):
+            optimizer.zero_grad()
+            model(x).sum().backward()
+            optimizer.step()
+    """)
+    assert run.report["checked_parameters"] == 4
+
+
+def test_preparing_data_leaves_little_in_the_capture(sb, script):
+    source = "data = torch.zeros(500, 3)\nfor i in range(500):\n    data[i] = torch.randn(3) + i\n"
+    sb("capture", "-o", "step.mlir", script(source + TWO_LAYERS.format("    h = a(data[:4])")))
+    assert 0 < Path("step.mlir").read_text().count("sb.op") < 150
+
+
+def test_awkward_names_stay_text(check):
+    run = check("""
+        model = nn.ModuleDict({'é"\\\\\\n%0': nn.Linear(3, 3), "head": nn.Linear(3, 1)})
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        first, head = model.values()
+        head(first(torch.randn(4, 3)).detach()).sum().backward()  # here
+        optimizer.step()
+    """)
+    assert run.report["findings"][0]["parameters"][0] == 'é"\\\n%0.bias'
+
+
+@pytest.mark.parametrize(
+    ("use", "level"),
+    [
+        ("x", "bug"),
+        ("self.extra(x) if self.fancy else x", "check"),
+        ("self.extra(x) if x.sum() > 1e9 else x", "note"),
+    ],
+)
+def test_level_of_an_unused_module_follows_the_code(use, level, check):
+    source = f"""
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.head, self.fancy = nn.Linear(3, 1), False
+                self.extra = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))  # here
+
+            def forward(self, x):
+                return self.head({use})
+
+        model = Net()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        model(torch.randn(4, 3)).sum().backward()
+        optimizer.step()
+    """
+    run = check(source, "--notes")
+    assert (run.places()[0][0], run.status) == (level, {"bug": 1, "check": 2, "note": 0}[level])
