@@ -12,6 +12,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/StaticMLIR.cmake)
 include(cmake/Targets.cmake)
+include(cmake/KindPages.cmake)
 
 add_subdirectory(include/sb)
 add_subdirectory(lib)

@@ -5,6 +5,7 @@ sb_library(SbDialect
   Dialect/CaptureFile.cpp
   Dialect/Dialect.cpp
   Dialect/Frames.cpp
+  Dialect/Layers.cpp
   Dialect/Ops.cpp
   Dialect/ResolveMutation.cpp
   Dialect/Semantics.cpp
@@ -14,21 +15,28 @@ sb_library(SbDialect
 
 sb_library(SbAnalysis
   Analysis/AxisLabels.cpp
+  Analysis/BatchAxes.cpp
   Analysis/Crossings.cpp
   Analysis/CutSearch.cpp
   Analysis/Dependence.cpp
   Analysis/Facts.cpp
   Analysis/GradientFlow.cpp
+  Analysis/GradientState.cpp
   Analysis/HandUpdates.cpp
+  Analysis/Lookahead.cpp
+  Analysis/LossTerms.cpp
+  Analysis/Membership.cpp
   Analysis/ModelTree.cpp
   Analysis/SingleSamples.cpp
   Analysis/ValueRange.cpp
+  Analysis/ZeroFlow.cpp
   LINKS SbDialect)
 
 sb_library(SbReport
   Report/Blame.cpp
   Report/Finding.cpp
   Report/JsonReport.cpp
+  Report/Kinds.cpp
   Report/Report.cpp
   Report/TextReport.cpp
   LINKS SbDialect)

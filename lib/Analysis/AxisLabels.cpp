@@ -27,7 +27,9 @@ void AxisLabels::unify(Value left, Value right) {
       classes.join(first, second);
 }
 
-void AxisLabels::visitReshape(Value from, Value to) {
+void AxisLabels::visitReshape(AtenOp op) {
+  Value from = op.getInputs().front();
+  Value to = op.getResult(0);
   Shape before = getShape(from);
   Shape after = getShape(to);
   Labels fromLabels = labelsOf(from);
@@ -38,16 +40,40 @@ void AxisLabels::visitReshape(Value from, Value to) {
     if (merged > 1 && made == 1) {
       factors[toLabels[group.toBegin]] = {
           Labels(ArrayRef(fromLabels).slice(group.fromBegin, merged)),
-          Shape(ArrayRef(before).slice(group.fromBegin, merged))};
+          Shape(ArrayRef(before).slice(group.fromBegin, merged)), op};
     } else if (merged == 1 && made > 1) {
       // A label's leader is its oldest member: the axis that the merge made.
-      auto [parts, shape] =
+      auto [parts, shape, maker] =
           factors.lookup(classes.findLeader(fromLabels[group.fromBegin]));
       if (shapesMatch(shape, ArrayRef(after).slice(group.toBegin, made)))
         for (auto [part, label] :
              llvm::zip(parts, llvm::drop_begin(toLabels, group.toBegin)))
           classes.join(part, label);
     }
+  }
+}
+
+/// Repeating an axis, or joining pieces that all have it, merges it with a new
+/// one.
+void AxisLabels::visitCopies(AtenOp op, const AxisMap &map) {
+  Shape to = getShape(op.getResult(0));
+  for (auto [letter, reach] : map.reach) {
+    int before = AxisMap::find(map.inputs[0], letter);
+    int after = AxisMap::find(map.results[0], letter);
+    if (before < 0 || after < 0)
+      continue;
+    Value first = op.getInputs().front();
+    Extent piece = getShape(first)[before];
+    unsigned label = classes.findLeader(labelsOf(first)[before]);
+    if (piece.size <= 1 || to[after].size <= piece.size ||
+        !llvm::all_of(op.getInputs(), [&](Value input) {
+          return getRank(input) == getRank(first) &&
+                 classes.findLeader(labelsOf(input)[before]) == label;
+        }))
+      continue;
+    classes.grow(++numLabels);
+    factors[labelsOf(op.getResult(0))[after]] = {
+        {numLabels - 1, label}, {{to[after].size / piece.size}, piece}, op};
   }
 }
 
@@ -59,7 +85,9 @@ void AxisLabels::visitAten(AtenOp op) {
     return;
   OpRule rule = getRule(op);
   if (rule.axes == axes::reshape)
-    visitReshape(op.getInputs().front(), op.getResult(0));
+    visitReshape(op);
+  if (rule.axes == axes::repeat || rule.axes == axes::concatenate)
+    visitCopies(op, *map);
   // The parts of a broadcast say all that is safe to say about it.
   if (rule.perElement)
     return;
@@ -122,7 +150,34 @@ AxisLabels::AxisLabels(Facts &facts) {
            llvm::zip(op->getOperands(), op->getParentOp()->getResults()))
         unify(value, result);
   }
+  joinFactors();
+}
+
+/// Flattened tensors that line up do so factor by factor.
+void AxisLabels::joinFactors() {
+  decltype(factors) byClass;
+  for (const auto &[label, merged] : factors) {
+    const Factors &first =
+        byClass.try_emplace(classes.findLeader(label), merged).first->second;
+    if (shapesMatch(first.sizes, merged.sizes))
+      for (auto [left, right] : llvm::zip(first.labels, merged.labels))
+        classes.join(left, right);
+    else if (shapesMatch(first.sizes, Shape(llvm::reverse(merged.sizes))))
+      clashes.emplace_back(first, merged);
+  }
   classes.compress();
+  auto compress = [&](Factors &merged) {
+    for (unsigned &part : merged.labels)
+      part = classes[part];
+    return merged;
+  };
+  factors.clear();
+  for (auto &[label, merged] : byClass)
+    factors.try_emplace(classes[label], compress(merged));
+  for (auto &[first, second] : clashes) {
+    compress(first);
+    compress(second);
+  }
 }
 
 AxisLabels::Labels AxisLabels::getLabels(Value value) const {

@@ -3,6 +3,7 @@
 #include "sb/Dialect/CaptureFile.h"
 #include "sb/Dialect/Semantics.h"
 #include "sb/Passes/Passes.h"
+#include "sb/Report/Kinds.h"
 
 using namespace sb;
 
@@ -88,3 +89,26 @@ bool sbOpHasRule(const char *name) { return lookupRule(name).has_value(); }
 bool sbOpIsComposite(const char *name) {
   return lookupRule(name).value_or(OpRule()).composite;
 }
+
+const char *sbOpRole(const char *name) {
+  OpRule rule = lookupRule(name).value_or(OpRule());
+  if (rule.family == Family::Loss || rule.axes == axes::classLoss)
+    return "loss";
+  if (rule.axes == axes::embedding ||
+      (rule.axes == axes::appendAxis && !rule.view))
+    return "lookup";
+  if (rule.axes == axes::gather || rule.axes == axes::index)
+    return "pick";
+  if (rule.math == Math::Softmax)
+    return "softmax";
+  if (rule.axes == axes::attention)
+    return "attention";
+  if (rule.axes == axes::convolution)
+    return "convolution";
+  return llvm::is_contained({axes::matmul, axes::addMatmul, axes::einsum},
+                            rule.axes)
+             ? "product"
+             : "";
+}
+
+const char *sbExplain(const char *kind) { return explain(kind).data(); }

@@ -176,6 +176,22 @@ LogicalResult StepOp::verify() {
   return success();
 }
 
+LogicalResult NextTokenOp::verify() {
+  RankedTensorType input = getInput().getType();
+  if (getAxis() >= input.getRank())
+    return emitOpError("has no such axis");
+  if (!input.isDynamicDim(getAxis()) &&
+      getLength() > input.getDimSize(getAxis()))
+    return emitOpError("is longer than its input");
+  return success();
+}
+
+LogicalResult PatternOp::verify() {
+  if (getBegin().empty() || getBegin().size() != getEnd().size())
+    return emitOpError("needs a begin and an end for each row");
+  return success();
+}
+
 LogicalResult YieldOp::verify() {
   Operation *parent = (*this)->getParentOp();
   if (getValues().size() == parent->getNumResults())

@@ -18,6 +18,19 @@ static void addChecks(mlir::OpPassManager &manager, bool notes) {
   manager.addPass(createDetectBroadcasts({.notes = notes}));
   manager.addPass(createDetectDoubleActivations({.notes = notes}));
   manager.addPass(createDetectLossInputs({.notes = notes}));
+  manager.addPass(createDetectNotInOptimizer({.notes = notes}));
+  manager.addPass(createDetectStaleOptimizers({.notes = notes}));
+  manager.addPass(createDetectUnclearedGrads({.notes = notes}));
+  manager.addPass(createDetectDiscardedGrads({.notes = notes}));
+  manager.addPass(createDetectIneffectiveClips({.notes = notes}));
+  manager.addPass(createDetectUpdateUnderflow({.notes = notes}));
+  manager.addPass(createDetectEvalMode({.notes = notes}));
+  manager.addPass(createDetectDropoutInEval({.notes = notes}));
+  manager.addPass(createDetectBatchNormBatch1({.notes = notes}));
+  manager.addPass(createDetectZeroGrads({.notes = notes}));
+  manager.addPass(createDetectDeadLossTerms({.notes = notes}));
+  manager.addPass(createDetectBatchMixing({.notes = notes}));
+  manager.addPass(createDetectFutureLeaks({.notes = notes}));
 }
 
 namespace {

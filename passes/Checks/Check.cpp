@@ -37,11 +37,12 @@ Findings::Handle &Findings::Handle::relate(Location location,
 
 Findings::Handle &
 Findings::Handle::addParameters(ArrayRef<ParameterOp> parameters) {
-  for (ParameterOp parameter : parameters)
-    finding.parameters.push_back(parameter.getName().str());
-  llvm::sort(finding.parameters);
-  finding.parameters.erase(llvm::unique(finding.parameters),
-                           finding.parameters.end());
+  std::vector<std::string> &names = finding.parameters;
+  for (ParameterOp parameter : parameters) {
+    auto place = llvm::lower_bound(names, parameter.getName());
+    if (place == names.end() || *place != parameter.getName())
+      names.insert(place, parameter.getName().str());
+  }
   return *this;
 }
 

@@ -4,6 +4,7 @@
 #include "CutWording.h"
 
 #include "sb/Analysis/HandUpdates.h"
+#include "sb/Analysis/Membership.h"
 #include "sb/Analysis/ModelTree.h"
 
 namespace sb {
@@ -119,7 +120,8 @@ Cause Diagnosis::explainUnused(ParameterOp parameter) {
 
 std::optional<Cause> Diagnosis::diagnose(ParameterOp parameter) {
   if (!tree.isTrained(parameter) || !isDead(parameter) ||
-      byHand.isFedByHand(parameter))
+      byHand.isFedByHand(parameter) ||
+      facts.get<Membership>().isStale(parameter))
     return std::nullopt;
   if (flow.getLosses().empty()) {
     StepOp step = tree.getFirstStep(parameter);

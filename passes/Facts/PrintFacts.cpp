@@ -2,12 +2,16 @@
 
 #include "sb/Analysis/AxisLabels.h"
 #include "sb/Analysis/CutSearch.h"
+#include "sb/Analysis/GradientState.h"
+#include "sb/Analysis/Lookahead.h"
 #include "sb/Analysis/ValueRange.h"
 #include "sb/Dialect/Frames.h"
 #include "sb/Passes/Passes.h"
 
 namespace sb {
 #define GEN_PASS_DEF_PRINTPARAMFLOW
+#define GEN_PASS_DEF_PRINTGRADIENTSTATE
+#define GEN_PASS_DEF_PRINTLOOKAHEAD
 #define GEN_PASS_DEF_PRINTAXES
 #define GEN_PASS_DEF_PRINTVALUERANGES
 #include "sb/Passes/Passes.h.inc"
@@ -56,6 +60,39 @@ struct PrintParamFlow : PrintPass<PrintParamFlow, impl::PrintParamFlowBase> {
       else if (Operation *end = search.getDeadEnd(parameter))
         llvm::errs() << ", dead end at line " << lineOf(end->getLoc());
       llvm::errs() << "\n";
+    }
+  }
+};
+
+struct PrintGradientState
+    : PrintPass<PrintGradientState, impl::PrintGradientStateBase> {
+  static void print(Facts &facts) {
+    for (Contribution contribution :
+         facts.get<GradientState>().getContributions()) {
+      llvm::errs() << (contribution.parameter ? contribution.parameter.getName()
+                                              : "input")
+                   << " from line " << lineOf(contribution.backward.getLoc())
+                   << ":";
+      if (contribution.read)
+        llvm::errs() << " read;";
+      for (StepOp step : contribution.steps)
+        llvm::errs() << " applied at line " << lineOf(step.getLoc()) << ";";
+      if (contribution.clear)
+        llvm::errs() << " cleared at line "
+                     << lineOf(contribution.clear->getLoc()) << "\n";
+      else
+        llvm::errs() << " kept\n";
+    }
+  }
+};
+
+struct PrintLookahead : PrintPass<PrintLookahead, impl::PrintLookaheadBase> {
+  static void print(Facts &facts) {
+    for (NextTokenOp task : facts.getOps<NextTokenOp>()) {
+      llvm::errs() << lineOf(task.getLoc()) << " sees [";
+      llvm::interleaveComma(Lookahead(facts, task).getPredictionSight(),
+                            llvm::errs());
+      llvm::errs() << "]\n";
     }
   }
 };

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import difflib
 import os
 import sys
 import threading
@@ -93,13 +94,21 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     capture.set_defaults(notes=False)
 
+    summary = "describe a kind of finding, and what silences it"
+    explain = commands.add_parser(
+        "explain", help=summary, description=summary, epilog="example: sb explain dead-param"
+    )
+    explain.add_argument("kind", nargs="?", default="", metavar="KIND", help="omit it for a list")
+    explain.set_defaults(parser=explain)
+
     options = parser.parse_args(argv)
     if options.version:
         print(f"sb {metadata.version('sbopt')}")
         parser.exit()
     if options.command is None:
-        parser.error("give a command: " + " or ".join(commands.choices))
-    _split_target(options)
+        parser.error("give a command: " + ", ".join(commands.choices))
+    if options.command != "explain":
+        _split_target(options)
     return options
 
 
@@ -129,6 +138,17 @@ def _reserve_stdout() -> int:
     reserved = os.dup(1)
     os.dup2(2, 1)
     return reserved
+
+
+def _explain(options: argparse.Namespace) -> int:
+    text = native.explain(options.kind)
+    if not text:
+        kinds = [line.split()[0] for line in native.explain("").splitlines()]
+        near = difflib.get_close_matches(options.kind, kinds, n=1)
+        advice = f"did you mean {near[0]}?" if near else "`sb explain` lists them"
+        options.parser.error(f"no kind of finding is called '{options.kind}'; {advice}")
+    print(text, end="")
+    return 0
 
 
 def _run_command(options: argparse.Namespace) -> int:
@@ -167,7 +187,8 @@ def _run_command(options: argparse.Namespace) -> int:
 
 def main(argv: Sequence[str]) -> int:
     try:
-        return _run_command(_parse(argv))
+        options = _parse(argv)
+        return _explain(options) if options.command == "explain" else _run_command(options)
     except KeyboardInterrupt:
         print("sb: interrupted", file=sys.stderr)
         return INTERRUPTED

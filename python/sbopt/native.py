@@ -26,6 +26,8 @@ _SIGNATURES = {
     "sbReportStatus": (ctypes.c_int, [_HANDLE]),
     "sbReportDestroy": (None, [_HANDLE]),
     "sbOpHasRule": (ctypes.c_bool, [ctypes.c_char_p]),
+    "sbOpRole": (ctypes.c_char_p, [ctypes.c_char_p]),
+    "sbExplain": (ctypes.c_char_p, [ctypes.c_char_p]),
     "sbOpIsComposite": (ctypes.c_bool, [ctypes.c_char_p]),
 }
 
@@ -109,3 +111,12 @@ def has_rule(op: str) -> bool:
 @functools.cache
 def is_composite(op: str) -> bool:
     return bool(_library().sbOpIsComposite(op.encode()))
+
+
+def role_of(op: str) -> str:
+    return str(_library().sbOpRole(op.encode()).decode())
+
+
+def explain(kind: str) -> str:
+    """The text about a kind, or "" if there is no such kind. Given "", the list of kinds."""
+    return str(_library().sbExplain(os.fsencode(kind)).decode())

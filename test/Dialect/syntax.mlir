@@ -59,6 +59,14 @@ sb.program version 1 recorded {
   sb.step %opt closure
   // CHECK: sb.clear_grad(%[[W]] : tensor<4xf32>)
   sb.clear_grad(%w : !v)
+  // CHECK: sb.clip_grad(%[[W]] : tensor<4xf32>)
+  sb.clip_grad(%w : !v)
+  // CHECK: sb.set_mode "net.0" eval
+  sb.set_mode "net.0" eval
+  // CHECK: sb.next_token %{{.*}} from %[[W]] axis 0 length 4 ignored [3]
+  sb.next_token %a from %w axis 0 length 4 ignored [3] : !v, !v
+  // CHECK: sb.pattern %[[W]] begin [0] end [2]
+  sb.pattern %w begin [0] end [2] : !v
   // CHECK: sb.output(
   sb.output(%either : !v)
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -157,6 +158,7 @@ def test_run_without_training(command, source, message, sb, script):
         (["check", "--json", "absent/report.json", "train.py"], 3, "No such file"),
         (["check", "--json", "/dev/full", "train.py"], 3, "No space left"),
         ([], 64, "give a command"),
+        (["explain", "dead-params"], 64, "did you mean dead-param?"),
         (["check"], 64, "give a script"),
         (["check", "--steps", "0", "train.py"], 64, "from 1 up"),
         (["capture", "train.py"], 64, "give -o"),
@@ -221,3 +223,16 @@ def test_interrupt(tool, tmp_path):
         assert process.stderr.read() == b"sb: interrupted\n"
     assert process.returncode == 130
     assert os.listdir(tmp_path) == ["train.py"]
+
+
+def test_every_check_has_a_text_and_a_test(sb, tool):
+    root = EXAMPLES.parent
+    passes = subprocess.check_output([tool("sb-opt"), "--help"], text=True)
+    kinds = dict(re.findall(r"(--detect-[\w-]+) +- +([\w-]+):", passes))
+    assert sorted(kinds.values()) == sorted(
+        line.split()[0] for line in sb("explain").out.splitlines()
+    )
+    for flag, kind in kinds.items():
+        assert sb("explain", kind).out == (root / f"docs/kinds/{kind}.md").read_text()
+        assert f"(kinds/{kind}.md) | `{flag}`" in (root / "docs/kinds.md").read_text()
+        assert flag in (root / f"test/Checks/{kind}.mlir").read_text()

@@ -27,7 +27,8 @@ def test_script(path, sb, tool):
     findings = json.loads(Path("report.json").read_text())["findings"]
     found = {(finding["kind"], finding["location"]["line"]) for finding in findings}
     assert found <= expected, checked.out
-    assert bool(found) == bool(expected)
+    for kinds in {mark[1] for mark, _ in marks if mark}:
+        assert any(kind in kinds.split("|") for kind, _ in found), f"missed {kinds}"
 
     # The analysis is static: without the run's evidence it says the same.
     command = [tool("sb-opt"), "--strip-observations", "--sb-check", "step.mlir", "-o", "/dev/null"]

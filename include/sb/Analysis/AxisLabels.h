@@ -17,6 +17,7 @@
 #include "sb/Dialect/AxisMap.h"
 
 #include "llvm/ADT/IntEqClasses.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace sb {
 
@@ -29,17 +30,33 @@ public:
   /// One label for each axis. An axis of size one shares its label with none.
   Labels getLabels(Value value) const;
 
+  /// The axes that were merged into one, outermost first.
+  struct Factors {
+    Labels labels;
+    Shape sizes;
+    /// The reshape, or the op that put copies of an axis end to end.
+    AtenOp maker;
+  };
+
+  /// Empty for an axis that is not made of others.
+  Factors getFactors(unsigned label) const { return factors.lookup(label); }
+
+  /// Axes that line up although they merge the same sizes in opposite orders.
+  ArrayRef<std::pair<Factors, Factors>> getClashes() const { return clashes; }
+
 private:
   Labels &labelsOf(Value value);
   void unify(Value left, Value right);
   void visitAten(AtenOp op);
-  void visitReshape(Value from, Value to);
+  void visitReshape(AtenOp op);
+  void visitCopies(AtenOp op, const AxisMap &map);
+  void joinFactors();
 
   llvm::IntEqClasses classes;
   unsigned numLabels = 0;
   DenseMap<Value, Labels> labels;
-  /// The axes that a reshape merged into one, for a later one to split again.
-  DenseMap<unsigned, std::pair<Labels, Shape>> factors;
+  llvm::MapVector<unsigned, Factors> factors;
+  SmallVector<std::pair<Factors, Factors>, 0> clashes;
 };
 
 } // namespace sb

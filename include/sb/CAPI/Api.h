@@ -38,9 +38,15 @@ struct SbBytes sbReportJson(struct SbReport *report);
 int sbReportStatus(struct SbReport *report);
 void sbReportDestroy(struct SbReport *report);
 
+/// The text about a kind of finding, or "". Given "", the list of all kinds.
+const char *sbExplain(const char *kind);
+
 /// What the semantics table says of an op name.
 bool sbOpHasRule(const char *name);
 bool sbOpIsComposite(const char *name);
+/// "loss", "pick", "lookup", "softmax", "attention", "product", "convolution"
+/// or "".
+const char *sbOpRole(const char *name);
 
 #ifdef __cplusplus
 }

@@ -47,7 +47,8 @@ def Sb_NnModuleOp : Sb_Op<"module"> {
     children. `attached` is the assignment that made it a child. `called` says
     that its forward ran. `mention` says how code that ran refers to it:
     `"conditional"` (behind a test or an index that can change from call to
-    call) or `"configured"` (behind a test on the parent's own attributes).
+    call) or `"configured"` (behind a test on the parent's own attributes). An
+    `unregistered` module is held by another in a plain list or dict.
 
     ```mlir
     sb.module "encoder.0" = "Linear" called
@@ -55,6 +56,7 @@ def Sb_NnModuleOp : Sb_Op<"module"> {
   }];
   let arguments = (ins StrAttr:$path, StrAttr:$className, UnitAttr:$called,
                        OptionalAttr<LocationAttr>:$attached,
+                       UnitAttr:$unregistered,
                        OptionalAttr<StrAttr>:$mention);
   let assemblyFormat = "$path `=` $className (`called` $called^)? attr-dict";
   let hasVerifier = 1;
@@ -65,7 +67,10 @@ def Sb_ParameterOp : Sb_Op<"parameter"> {
   let description = [{
     A `frozen` parameter never requires a gradient. `source` is what it was made
     from, where that involves other parameters; no gradient goes back there.
-    `mention` is as on `sb.module`.
+    `mention` and `unregistered` are as on `sb.module`. A `replaced` parameter
+    was taken out of its model. `zeroed` says that it was all zero when training
+    began, and where it was made so. For half precision, `magnitude` is its median
+    size, to one digit, and `cast` is where it got its dtype.
 
     ```mlir
     %w = sb.parameter "gate.weight" : tensor<3x8xf32>
@@ -73,7 +78,10 @@ def Sb_ParameterOp : Sb_Op<"parameter"> {
   }];
   let arguments = (ins StrAttr:$name, UnitAttr:$frozen,
                        Optional<AnyTensor>:$source,
-                       OptionalAttr<StrAttr>:$mention);
+                       OptionalAttr<StrAttr>:$mention, UnitAttr:$unregistered,
+                       UnitAttr:$replaced, OptionalAttr<LocationAttr>:$zeroed,
+                       OptionalAttr<F64Attr>:$magnitude,
+                       OptionalAttr<LocationAttr>:$cast);
   let results = (outs AnyTensor:$result);
   let assemblyFormat = [{
     $name (`frozen` $frozen^)? (`from` `(` $source^ `:` type($source) `)`)?
@@ -274,7 +282,8 @@ def Sb_BackwardOp : Sb_Op<"backward", [AttrSizedOperandSegments]> {
   let summary = "loss.backward()";
   let description = [{
     `seeds` are explicit gradients of the roots, and `only` is the `inputs=`
-    argument. In a resolved program the op also takes the gradients `before` it
+    argument. With `hooked`, the program's hooks may have read the gradients on
+    the way. In a resolved program the op also takes the gradients `before` it
     of the tensors `of`, and returns them with its own contribution added.
 
     ```mlir
@@ -283,7 +292,8 @@ def Sb_BackwardOp : Sb_Op<"backward", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins Variadic<AnyTensor>:$roots, Variadic<AnyTensor>:$seeds,
                        Variadic<AnyTensor>:$only, Variadic<AnyTensor>:$of,
-                       Variadic<AnyTensor>:$before, UnitAttr:$create_graph);
+                       Variadic<AnyTensor>:$before, UnitAttr:$create_graph,
+                       UnitAttr:$hooked);
   let results = (outs Variadic<AnyTensor>:$after);
   let assemblyFormat = [{
     `(` $roots `:` type($roots) `)` (`seeds` `(` $seeds^ `:` type($seeds) `)`)?
@@ -352,11 +362,32 @@ def Sb_ClearGradOp : Sb_Op<"clear_grad", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Sb_ClipGradOp : Sb_Op<"clip_grad"> {
+  let summary = "clip_grad_norm_ or clip_grad_value_";
+  let description = [{
+    Marks the call. Its ops follow, unless there was no gradient to clip.
+  }];
+  let arguments = (ins Variadic<AnyTensor>:$of);
+  let assemblyFormat = "`(` $of `:` type($of) `)` attr-dict";
+}
+
+def Sb_SetModeOp : Sb_Op<"set_mode"> {
+  let summary = "module.train() or module.eval()";
+  let description = [{
+    ```mlir
+    sb.set_mode "backbone" eval
+    ```
+  }];
+  let arguments = (ins StrAttr:$path, UnitAttr:$eval);
+  let assemblyFormat = "$path (`eval` $eval^)? attr-dict";
+}
+
 def Sb_StepOp : Sb_Op<"step"> {
   let summary = "optimizer.step()";
   let description = [{
     With `closure`, the optimizer ran the backward passes itself and read the
-    gradients after each. In a resolved program the op takes the gradient of
+    gradients after each. `rate` is the largest learning rate. A `normalized`
+    update, such as Adam's, is about that large whatever the gradient. In a resolved program the op takes the gradient of
     each of the optimizer's parameters.
 
     ```mlir
@@ -364,7 +395,8 @@ def Sb_StepOp : Sb_Op<"step"> {
     ```
   }];
   let arguments = (ins Sb_OptimizerType:$optimizer,
-                       Variadic<AnyTensor>:$gradients, UnitAttr:$closure);
+                       Variadic<AnyTensor>:$gradients, UnitAttr:$closure,
+                       OptionalAttr<F64Attr>:$rate, UnitAttr:$normalized);
   let assemblyFormat = [{
     $optimizer (`closure` $closure^)?
     (`gradients` `(` $gradients^ `:` type($gradients) `)`)? attr-dict
@@ -384,6 +416,49 @@ def Sb_OutputOp : Sb_Op<"output"> {
   }];
   let arguments = (ins Variadic<AnyTensor>:$values);
   let assemblyFormat = "`(` $values `:` type($values) `)` attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// Facts derived from data
+//===----------------------------------------------------------------------===//
+
+def Sb_NextTokenOp : Sb_Op<"next_token"> {
+  let summary = "A loss's target is an input, shifted by one along an axis";
+  let description = [{
+    Position i of `prediction` is scored against position i + 1 of `input`, for
+    each i below `length` that is not `ignored` in the first sample.
+
+    ```mlir
+    sb.next_token %logits from %tokens axis 1 length 8
+        : tensor<4x8x50xf32>, tensor<4x8xi64>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$prediction, AnyRankedTensor:$input,
+                       I32Attr:$axis, I32Attr:$length,
+                       OptionalAttr<DenseI32ArrayAttr>:$ignored);
+  let assemblyFormat = [{
+    $prediction `from` $input `axis` $axis `length` $length
+    (`ignored` $ignored^)? attr-dict `:` type($prediction) `,` type($input)
+  }];
+  let hasVerifier = 1;
+}
+
+def Sb_PatternOp : Sb_Op<"pattern"> {
+  let summary = "Where a mask or a matrix of weights lets anything through";
+  let description = [{
+    For each row of the last two axes, in the first sample: the first column that
+    is open, and the one after the last. One row stands for all. A recorder gives
+    the pattern of attention masks, and of softmax results, square matrix
+    operands and 1-D convolution kernels that have zeros.
+
+    ```mlir
+    sb.pattern %causal begin [0, 0, 0] end [1, 2, 3] : tensor<3x3xi1>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$of, DenseI32ArrayAttr:$begin,
+                       DenseI32ArrayAttr:$end);
+  let assemblyFormat = "$of `begin` $begin `end` $end attr-dict `:` type($of)";
+  let hasVerifier = 1;
 }
 
 //===----------------------------------------------------------------------===//

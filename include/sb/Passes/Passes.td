@@ -41,12 +41,72 @@ def DetectLossInputs : Sb_Check<"detect-loss-inputs"> {
   let summary = "loss-input: a loss gets the wrong kind of number";
 }
 
+def DetectNotInOptimizer : Sb_Check<"detect-not-in-optimizer"> {
+  let summary = "not-in-optimizer: a parameter gets gradients, and nothing updates it";
+}
+
+def DetectStaleOptimizers : Sb_Check<"detect-stale-optimizers"> {
+  let summary = "stale-optimizer: the optimizer updates parameters that the model has replaced";
+}
+
+def DetectUnclearedGrads : Sb_Check<"detect-uncleared-grads"> {
+  let summary = "grad-not-cleared: a step applies gradients that an earlier step already applied";
+}
+
+def DetectDiscardedGrads : Sb_Check<"detect-discarded-grads"> {
+  let summary = "grad-discarded: gradients are cleared before anything used them";
+}
+
+def DetectIneffectiveClips : Sb_Check<"detect-ineffective-clips"> {
+  let summary = "clip-no-effect: gradients are clipped before backward or after the step";
+}
+
+def DetectUpdateUnderflow : Sb_Check<"detect-update-underflow"> {
+  let summary = "update-underflow: updates to low-precision weights round away";
+}
+
+def DetectEvalMode : Sb_Check<"detect-eval-mode"> {
+  let summary = "eval-mode: a model with dropout or batch norm trains in eval mode";
+}
+
+def DetectDropoutInEval : Sb_Check<"detect-dropout-in-eval"> {
+  let summary = "dropout-in-eval: dropout is active while its module is in eval mode";
+}
+
+def DetectBatchNormBatch1 : Sb_Check<"detect-batchnorm-batch1"> {
+  let summary = "batchnorm-batch1: batch norm trains on one sample";
+}
+
+def DetectZeroGrads : Sb_Check<"detect-zero-grads"> {
+  let summary = "zero-grad: a parameter's gradient is always zero";
+}
+
+def DetectDeadLossTerms : Sb_Check<"detect-dead-loss-terms"> {
+  let summary = "dead-loss-term: a term of the loss sends gradient to no parameter";
+}
+
+def DetectBatchMixing : Sb_Check<"detect-batch-mixing"> {
+  let summary = "batch-mixing: a sample's prediction depends on other samples by accident";
+}
+
+def DetectFutureLeaks : Sb_Check<"detect-future-leaks"> {
+  let summary = "future-leak: a next-token model can see later positions";
+}
+
 //===----------------------------------------------------------------------===//
 // Facts
 //===----------------------------------------------------------------------===//
 
 def PrintParamFlow : Sb_Pass<"print-param-flow"> {
   let summary = "Print what gradient each parameter gets, and where it is cut";
+}
+
+def PrintGradientState : Sb_Pass<"print-gradient-state"> {
+  let summary = "Print what becomes of each backward pass's gradients";
+}
+
+def PrintLookahead : Sb_Pass<"print-lookahead"> {
+  let summary = "Print the latest input that each next-token prediction sees";
 }
 
 def PrintAxes : Sb_Pass<"print-axes"> {

@@ -110,6 +110,8 @@ class Calls(TorchFunctionMode):
             # Given a tensor, these two keep its history.
             if name not in ("as_tensor", "asarray") or not isinstance(data, torch.Tensor):
                 record = functools.partial(self._host.record_constructor, name, data)
+        elif name in ("register_hook", "register_post_accumulate_grad_hook", "retain_grad"):
+            record = functools.partial(self._gradients.record_hook, args[0])
         elif name == "detach_":
             record = self._ops.record_detach_in_place
         elif name == "__deepcopy__":

@@ -31,7 +31,11 @@ class Emitter:
     def emit(self, nodes: list[Node]) -> str:
         for record, declared in self._names.modules.items():
             head = f"sb.module {string(declared.path)} = {string(record.cls.__name__)}"
-            facts = self._attributes(attached=declared.attached, mention=declared.mention)
+            facts = self._attributes(
+                attached=declared.attached,
+                mention=declared.mention,
+                unregistered=record.unregistered,
+            )
             self._line([], head + _flag("called", record.called) + facts, declared.built)
         for node in nodes:
             getattr(self, f"_{node.kind}")(node)
@@ -61,9 +65,11 @@ class Emitter:
         for name, fact in facts.items():
             if isinstance(fact, Stack):
                 entries.append(f"{name} = {self._locations.of(fact)}")
+            elif fact is True:
+                entries.append(name)
             elif isinstance(fact, tuple) and fact:
                 entries.append(f"{name} = array<i32: {', '.join(map(str, fact))}>")
-            elif fact:
+            elif fact or isinstance(fact, float):
                 entries.append(
                     f"{'sb.observed' if name == 'observed' else name} = {attribute(fact)}"
                 )
@@ -163,7 +169,7 @@ class Emitter:
         roots, seeds, only = node.facts["groups"]
         text = f"sb.backward{self._typed(roots)}{self._clause('seeds', seeds)}"
         text += self._clause("only", only) + _flag("create_graph", node.facts["create_graph"])
-        self._finish(node, text)
+        self._finish(node, text + self._attributes(hooked=node.facts["hooked"]))
 
     def _grad(self, node: Node) -> None:
         roots, wrt, seeds, parts = node.facts["groups"]
@@ -188,5 +194,29 @@ class Emitter:
         self._finish(node, text + _flag("manual", node.facts["manual"]))
 
     def _step(self, node: Node) -> None:
-        text = f"sb.step {self._list(node.operands)}"
-        self._finish(node, text + _flag("closure", node.facts["closure"]))
+        facts = dict(node.facts)
+        text = f"sb.step {self._list(node.operands)}" + _flag("closure", facts.pop("closure", None))
+        self._finish(node, text + self._attributes(**facts))
+
+    def _clip_grad(self, node: Node) -> None:
+        if node.operands:
+            self._finish(node, f"sb.clip_grad{self._typed(node.operands)}")
+
+    def _set_mode(self, node: Node) -> None:
+        if declared := self._names.modules.get(node.facts["module"]):
+            self._finish(
+                node, f"sb.set_mode {string(declared.path)}{_flag('eval', node.facts['eval'])}"
+            )
+
+    def _next_token(self, node: Node) -> None:
+        axis, length, ignored = node.facts["shift"]
+        prediction, source = (self._ssa[value] for value in node.operands)
+        text = f"sb.next_token {prediction} from {source} axis {axis} length {length}"
+        self._finish(
+            node, f"{text}{_flag(f'ignored {ignored}', ignored)} : {_types(node.operands)}"
+        )
+
+    def _pattern(self, node: Node) -> None:
+        begin, end = node.facts["rows"]
+        text = f"sb.pattern {self._list(node.operands)} begin {begin} end {end}"
+        self._finish(node, f"{text} : {_types(node.operands)}")

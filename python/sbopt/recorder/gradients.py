@@ -7,9 +7,11 @@ import torch
 
 from sbopt.recorder import private
 from sbopt.recorder.functions import mark_reentrant
-from sbopt.recorder.graph import Leaf, Memory, Value
+from sbopt.recorder.graph import Leaf, Memory, Node, Value
 from sbopt.recorder.state import Hooks, State
 from sbopt.recorder.tensors import tensors_in, type_of
+
+_CLIP_FILE = torch.nn.utils.clip_grad.__file__
 
 
 class Gradients:
@@ -20,6 +22,9 @@ class Gradients:
         # The leaves whose gradient the program has asked for since the last backward.
         self.inspected: dict[Leaf, None] = {}
         self.running = False
+        # Whether a hook was put on a result since the last backward, or on a leaf at any time.
+        self._hooked = self._hooked_for_good = False
+        self._clip: Node | None = None
         self.before_backward: Callable[[], None] = lambda: None
         self.after_backward: Callable[[], None] = lambda: None
 
@@ -87,9 +92,25 @@ class Gradients:
         groups = self._values(roots), self._seeds(seeds), self._values(only)
         if groups[0]:
             operands = [value for group in groups for value in group]
-            state.graph.add_event(
-                "backward", state.stack(), operands, groups=groups, create_graph=create_graph
-            )
+            facts = {"groups": groups, "create_graph": create_graph, "hooked": self._hooked}
+            state.graph.add_event("backward", state.stack(), operands, **facts)
+        self._hooked, self._clip = self._hooked_for_good, None
+
+    def record_hook(self, tensor: torch.Tensor, _: object) -> None:
+        self._hooked = True
+        self._hooked_for_good |= tensor.is_leaf
+
+    def _record_clip(self, holder: Value) -> None:
+        """PyTorch's clipping functions read `.grad` even if there is nothing to clip."""
+        state = self._state
+        outside = state.stack().outside_of(_CLIP_FILE)
+        if outside is None:
+            return
+        if self._clip is None or self._clip.stack.frames != outside.frames:
+            self._clip = state.graph.add_event("clip_grad", outside, [], seen=set())
+        if holder not in self._clip.facts["seen"] and holder.node.order < self._clip.order:
+            self._clip.facts["seen"].add(holder)
+            self._clip.operands.append(holder)
 
     def _record_grad(
         self,
@@ -132,6 +153,7 @@ class Gradients:
         (holder,) = self._values([tensor])
         if holder.leaf:
             self.inspected[holder.leaf] = None
+            self._record_clip(holder)
         if gradient is None:
             return
         value = self._reads.get(holder)
@@ -145,7 +167,7 @@ class Gradients:
     def record_assignment(self, tensor: torch.Tensor, gradient: torch.Tensor | None = None) -> None:
         state = self._state
         if gradient is None:
-            self._record_clear([tensor])
+            self.record_clear([tensor])
             return
         holder, value = self._values([tensor, gradient])
         # `p.grad *= 2` assigns the gradient to itself.
@@ -153,11 +175,12 @@ class Gradients:
             self._reads.pop(holder, None)
             state.graph.add_event("set_grad", state.stack(), [holder, value])
 
-    def _record_clear(self, tensors: Iterable[torch.Tensor]) -> None:
+    def record_clear(self, tensors: Iterable[torch.Tensor]) -> None:
         state = self._state
         holders = list(dict.fromkeys(self._values(list(tensors))))
         for holder in holders:
             self._reads.pop(holder, None)
+        self._clip = None
         if holders:
             state.graph.add_event("clear_grad", state.stack(), holders)
 
@@ -171,7 +194,7 @@ class Gradients:
         finally:
             resume()
         is_module = isinstance(owner, torch.nn.Module)
-        state.record(self._record_clear, owner.parameters() if is_module else parameters_of(owner))
+        state.record(self.record_clear, owner.parameters() if is_module else parameters_of(owner))
         return None
 
 

@@ -93,16 +93,21 @@ class Leaf:
     name: str | None = None
     # Something means to update it: an optimizer, or a loop written by hand.
     is_updated: bool = False
+    # How many steps have found it on a module without being one of its parameters.
+    surveys_held: int = 0
     is_trainable: bool = False
     is_used: bool = False
     # Its stand-in while it does not require a gradient.
     frozen: Value | None = None
+    # The last write to it before training.
+    initialized: Stack | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     observed: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_parameter(self) -> bool:
-        return self.is_module_parameter or self.is_updated
+        # A module that keeps a tensor from step to step means to learn it.
+        return self.is_module_parameter or self.is_updated or self.surveys_held > 1
 
 
 class Graph:
@@ -140,6 +145,8 @@ class Graph:
             harmless = (Origin.DATA, memory.owner)
             if self.training or any(v.memory.origin not in harmless for v in node.operands):
                 memory.writes.append(node)
+            else:
+                memory.owner.initialized = node.stack
             return
         memory.absorb(node.operands)
         memory.writes.append(node)

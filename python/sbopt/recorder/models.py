@@ -33,7 +33,12 @@ class ModuleRecord:
     parent: "ModuleRecord | None" = None
     # Its name in its parent; without one, the variable that holds it.
     name: str | None = None
+    # Another module holds it in a plain container; or it is no longer in its parent.
+    unregistered: bool = False
+    replaced: bool = False
     tensors: dict[str, Value] = field(default_factory=dict)
+    # Every parameter that it has had at some survey.
+    parameters: dict[Leaf, str] = field(default_factory=dict)
 
     def lineage(self) -> Iterator["ModuleRecord"]:
         record: ModuleRecord | None = self
@@ -71,12 +76,14 @@ class Models:
     def __init__(self, state: State) -> None:
         self._state = state
         self._by_id: dict[int, ModuleRecord] = {}
+        self._mode_being_set: bool | None = None
         self.records: list[ModuleRecord] = []
         self.on_call: Callable[[], None] = lambda: None
 
     def install(self, hooks: Hooks) -> None:
         hooks.wrap(nn.Module, "__init__", self._construct)
         hooks.wrap(nn.Parameter, "__new__", self._construct_parameter)
+        hooks.wrap(nn.Module, "train", self._train)
         hooks.wrap(*private.MODULE_CALL, self._call)
         hooks.callback(
             nn.modules.module.register_module_module_registration_hook(self._attach).remove
@@ -106,10 +113,31 @@ class Models:
             record = self.watch(child)
             record.attached = record.attached or self._state.stacks.capture()
 
+    def _train(self, train: Callable[..., Any], module: nn.Module, mode: bool = True) -> Any:
+        state, outer = self._state, self._mode_being_set
+        # The calls that hand the same mode down to the children say nothing new.
+        if state.is_watching and mode != outer:
+            stack = state.stacks.capture()
+            state.graph.add_event("set_mode", stack, [], module=self.watch(module), eval=not mode)
+        self._mode_being_set = mode
+        try:
+            return train(module, mode)
+        finally:
+            self._mode_being_set = outer
+
+    def _is_adrift(self, module: nn.Module) -> bool:
+        """Whether a layer without weights misses the eval mode of the module that calls it."""
+        caller = self._state.module
+        if not (caller and caller[1] and getattr(module, "training", False)):
+            return False
+        outer = caller[0].module()
+        weightless = next(module.parameters(), None) is None
+        return weightless and outer is not None and all(m is not module for m in outer.modules())
+
     def _call(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kw: Any) -> Any:
         state = self._state
         self.on_call()
-        if not state.is_watching:
+        if not state.is_watching or self._is_adrift(module):
             return call(module, *args, **kw)
         record = self.watch(module)
         record.called = True
@@ -133,7 +161,8 @@ class Models:
         for _, thing in variables:
             if issubclass(type(thing), nn.Module):
                 self.watch(thing)  # type: ignore[arg-type]
-        self._link()
+        self._link_children()
+        registered = self._list_tensors()
         unregistered = [
             holding
             for _, module in self._live()
@@ -141,37 +170,50 @@ class Models:
             if not name.startswith("_")
             for holding in _holdings(name, thing)
         ]
-        for name, thing in (*unregistered, *variables):
-            holder: ModuleRecord | Leaf | None = None
+        for index, (name, thing) in enumerate((*unregistered, *variables)):
+            held_by_module = index < len(unregistered)
             if issubclass(type(thing), nn.Module):
-                holder = self.watch(thing)  # type: ignore[arg-type]
+                record = self.watch(thing)  # type: ignore[arg-type]
+                if record.name is None:
+                    record.name, record.unregistered = name, held_by_module
             elif issubclass(type(thing), torch.Tensor):
                 value = self._state.tensors.peek(thing)  # type: ignore[arg-type]
-                holder = value.leaf if value else None
-            if holder and holder.name is None:
-                holder.name = name
+                if value and (leaf := value.leaf) and leaf not in registered:
+                    leaf.name = leaf.name or name
+                    leaf.surveys_held += held_by_module and self._state.graph.training
 
-    def _link(self) -> None:
-        state, linked = self._state, set()
-        for record, _ in self._live():
-            if record.parent and record.parent.module() is not None:
-                record.parent = record.name = None
+    def _link_children(self) -> None:
+        linked = set()
         # The list grows as children turn up that were built before the recording began.
         for record in self.records:
             module = record.module()
-            if module is None:
-                continue
-            for name, child in private.own_modules(module).items():
+            for name, child in private.own_modules(module).items() if module is not None else ():
                 if isinstance(child, nn.Module):
                     below = self.watch(child)
                     if below not in linked and below not in record.lineage():
                         linked.add(below)
-                        below.parent, below.name = record, name
-            record.tensors = {
-                name: state.tensors.leaf_of(parameter, record.built or Stack([])).value
+                        below.parent, below.name, below.unregistered = record, name, False
+        for record in self.records:
+            record.replaced = record.parent is not None and record not in linked
+
+    def _list_tensors(self) -> set[Leaf]:
+        """Returns the parameters that are in a model now, and marks those that once were."""
+        tensors = self._state.tensors
+        registered: set[Leaf] = set()
+        for record, module in self._live():
+            leaves = {
+                tensors.leaf_of(parameter, record.built or Stack([])): name
                 for name, parameter in private.own_parameters(module).items()
                 if parameter is not None and not nn.parameter.is_lazy(parameter)
             }
+            record.parameters.update(leaves)
+            if not any(holder.replaced and not holder.called for holder in record.lineage()):
+                registered.update(leaves)
+            record.tensors = {name: leaf.value for leaf, name in leaves.items()}
             for name, buffer in private.own_buffers(module).items():
-                if buffer is not None and (value := state.tensors.peek(buffer)):
+                if buffer is not None and (value := tensors.peek(buffer)):
                     record.tensors[name] = value
+        for record in self.records:
+            for leaf in record.parameters:
+                leaf.facts["replaced"] = leaf not in registered
+        return registered

@@ -54,10 +54,16 @@ class Names:
 
         roots = [root for root in self._children.get(None, []) if weights[root] or root in running]
         models = [root for root in roots if weights[root]]
+        models = [root for root in models if not root.unregistered] or models
         for root in roots:
             self._declare(root, "" if models == [root] else root.name or root.cls.__name__)
+        for record, declared in self.modules.items():
+            for leaf, name in record.parameters.items():
+                if leaf.value not in self.tensors:
+                    self.tensors[leaf.value] = self._unique.claim(_join(declared.path, name))
         for leaf in leaves:
             if leaf.is_parameter and leaf.value not in self.tensors:
+                leaf.facts["unregistered"] = leaf.surveys_held > 0
                 self.tensors[leaf.value] = self._unique.claim(leaf.name or "tensor")
                 if leaf.name and not leaf.is_used:
                     leaf.facts["mention"] = sources.find_mention(None, leaf.name.split(".")[0])
@@ -93,7 +99,7 @@ class Names:
                     value.node.stack = (
                         self._sources.find_assignment(record.cls, name) or value.node.stack
                     )
-        for child in self._children.get(record, []):
+        for child in sorted(self._children.get(record, []), key=lambda child: child.replaced):
             self._declare(child, _join(declared.path, child.name or child.cls.__name__))
 
     def _tensors_below(self, record: ModuleRecord) -> Iterable[Value]:

@@ -1,5 +1,6 @@
 """Records dataflow: every op that reaches the dispatcher, and the composites above them."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,18 +10,22 @@ from sbopt.recorder import private
 from sbopt.recorder.graph import Leaf, Memory, Node, Value
 from sbopt.recorder.host import Host
 from sbopt.recorder.schemas import Signature, match_composite, plain, signature_of
+from sbopt.recorder.sequences import Sequences
+from sbopt.recorder.stacks import Stack
 from sbopt.recorder.state import State
 from sbopt.recorder.tensors import tensors_in, type_of
 
 _SET_DATA = Signature("set_data", ("self", "data"), writes=(0,), has_rule=True)
 _DETACH_IN_PLACE = Signature("detach_", ("self",), is_view=True, has_rule=True)
+_EARLY_RUNS = 8
 _USER_DETACHES = frozenset({"detach", "data", "detach.default"})
 
 
 class Ops(private.DispatchMode):
-    def __init__(self, state: State, host: Host) -> None:
+    def __init__(self, state: State, host: Host, sequences: Sequences) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._state, self._host = state, host
+        self._state, self._host, self._sequences = state, host, sequences
+        self._early_runs: Counter[Stack] = Counter()
         self.on_gradient_write: Callable[[Leaf], None] = lambda leaf: None
         self.on_forward: Callable[[], None] = lambda: None
 
@@ -51,7 +56,20 @@ class Ops(private.DispatchMode):
         elif callee == "lift_fresh":
             self._host.record_fresh(result)
         elif signature.writes or next(tensors_in(result), None) is not None:
-            self._add(signature, args, kwargs, list(tensors_in(result)))
+            outputs = list(tensors_in(result))
+            self._note_sequences(self._add(signature, args, kwargs, outputs), args, kwargs, outputs)
+
+    def _note_sequences(
+        self,
+        node: Node,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        outputs: list[torch.Tensor],
+    ) -> None:
+        signature = node.facts.get("signature")
+        if signature and not node.facts["no_grad"] and not signature.is_view:
+            ordered = [argument for _, _, argument in signature.bind(args, kwargs)]
+            self._sequences.note(signature.role, node, ordered, outputs)
 
     def _is_bookkeeping(self, source: torch.Tensor, copy: torch.Tensor) -> bool:
         """Autograd detaches tensors to save and restore them. Such a copy is the original."""
@@ -157,8 +175,13 @@ class Ops(private.DispatchMode):
 
     def _note_model_op(self, node: Node, tracked: bool, writes: bool) -> None:
         state = self._state
-        if state.graph.training or (tracked and state.module and not writes):
+        if state.graph.training:
             state.graph.keep(node)
+        elif state.module and not writes:
+            # Of a validation before the first step, a few batches are enough.
+            self._early_runs[node.stack] += not node.facts["part"]
+            if tracked or self._early_runs[node.stack] <= _EARLY_RUNS:
+                state.graph.keep(node)
         if state.module or tracked:
             for value in node.operands:
                 if value.memory.owner:
@@ -185,7 +208,8 @@ class Ops(private.DispatchMode):
             # Dropout in eval mode returns its input, which has to stay what it is.
             if not part.memory.owner or part.node.kind == "op":
                 state.tensors.bind(output, value)
-        if not all(value.is_data for value in node.operands):
+        self._note_sequences(node, args, match[1], outputs)
+        if state.module or not all(value.is_data for value in node.operands):
             self._note_model_op(node, any(v.tracked for v in node.results), writes=False)
 
     def record_set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
@@ -195,6 +219,7 @@ class Ops(private.DispatchMode):
         if old.leaf and old.type != type_of(tensor):
             # As in `model.half()`. A value has one type, and the one in training matters.
             old.type = type_of(tensor)
+            old.leaf.facts["cast"] = state.stack()
         elif old.memory is not state.tensors.value_of(data, state.stack()).memory:
             self._add(_SET_DATA, (tensor, data), {}, [tensor])
 

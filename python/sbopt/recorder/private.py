@@ -44,6 +44,10 @@ def identity(tensor: torch.Tensor) -> int:
 pin: Callable[[torch.Tensor], WeakTensor] = _C._WeakTensorRef
 
 
+def version(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 

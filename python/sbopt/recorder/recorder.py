@@ -19,10 +19,12 @@ from sbopt.recorder.graph import Leaf
 from sbopt.recorder.host import Host
 from sbopt.recorder.models import Models
 from sbopt.recorder.naming import Names
+from sbopt.recorder.observe import observe_gradient, observe_start
 from sbopt.recorder.ops import Ops
+from sbopt.recorder.sequences import Sequences
 from sbopt.recorder.source import Sources
 from sbopt.recorder.state import Hooks, State
-from sbopt.recorder.steps import Steps, observe_gradient
+from sbopt.recorder.steps import Steps
 from sbopt.session import Stop
 
 _installed: list["Recorder"] = []
@@ -46,7 +48,8 @@ class Recorder:
         self._models = Models(state)
         gradients = self._gradients = Gradients(state)
         self._steps = Steps(state, gradients, steps)
-        ops = state.dispatch_mode = Ops(state, self._host)
+        self._sequences = Sequences(state)
+        ops = state.dispatch_mode = Ops(state, self._host, self._sequences)
         calls = self._calls = state.function_mode = Calls(state, ops, self._host, gradients)
 
         ops.on_gradient_write = self._steps.note_gradient_write
@@ -54,6 +57,7 @@ class Recorder:
         state.tensors.on_leaf_from_gradient = self._steps.note_leaf_from_gradient
         gradients.before_backward = self._steps.recover
         gradients.after_backward = self._after_backward
+        self._steps.on_construction = self._models.survey
         self._steps.on_step = self._after_step
         self._models.on_call = self._steps.on_return = self._between_calls
         calls.on_return = self._stop_if_done
@@ -117,12 +121,15 @@ class Recorder:
                 value = state.tensors.peek(parameter)
                 if value and value.leaf and not torch.nn.parameter.is_lazy(parameter):
                     observe_gradient(value.leaf, parameter)
+                    if not self._steps.has_stepped:
+                        observe_start(value.leaf, parameter)
         finally:
             resume()
 
     def _after_backward(self) -> None:
         self._state.run(self._observe)
         self._steps.note_backward()
+        self._sequences.end_forward()
 
     def _after_step(self) -> None:
         self._models.survey()

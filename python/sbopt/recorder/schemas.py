@@ -26,6 +26,8 @@ class Signature:
     writes: tuple[int, ...] = ()
     is_view: bool = False
     has_rule: bool = False
+    # What the op is to the search for sequence facts; see `sbOpRole`.
+    role: str = ""
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -50,6 +52,7 @@ def _from_schema(schema: Any) -> Signature:
         tuple(slot for slot, a in arguments if a.alias_info and a.alias_info.is_write),
         any(result.alias_info and not result.alias_info.is_write for result in schema.returns),
         native.has_rule(callee),
+        native.role_of(callee),
     )
 
 

@@ -36,6 +36,18 @@ class Stack:
     def inside(self, position: Position) -> "Stack":
         return Stack([position, *self.frames])
 
+    def outside_of(self, file: str) -> "Stack | None":
+        """The frames that lead into the file, if the innermost is in it."""
+        inside = [
+            not isinstance(frame, Position) and frame[0].co_filename == file
+            for frame in self.frames
+        ]
+        return (
+            Stack(self.frames[len(inside) - inside[::-1].index(True) :])
+            if any(inside[:1])
+            else None
+        )
+
 
 def _name(code: CodeType) -> str:
     return getattr(code, "co_qualname", code.co_name)

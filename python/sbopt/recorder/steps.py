@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-import torch
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 
+from sbopt.recorder import private
 from sbopt.recorder.gradients import Gradients, parameters_of
 from sbopt.recorder.graph import Leaf, Node
+from sbopt.recorder.observe import watch_update
 from sbopt.recorder.stacks import Stack
 from sbopt.recorder.state import Hooks, State
 
@@ -46,6 +47,9 @@ class _RunningStep:
     frame: FrameType
     resume: Callable[[], None]
     closure_ran: bool = False
+    # What to look at once the step is over.
+    comparisons: list[Callable[[], None]] = field(default_factory=list)
+    gradient_versions: dict[int, int] = field(default_factory=dict)
 
 
 class Steps:
@@ -57,6 +61,7 @@ class Steps:
         self._written: dict[Leaf, None] = {}
         self._write_stack: Stack | None = None
         self._total = self._backwards = self._nudges = 0
+        self.on_construction: Callable[[], None] = lambda: None
         self.on_step: Callable[[], None] = lambda: None
         self.on_return: Callable[[], None] = lambda: None
 
@@ -106,13 +111,12 @@ class Steps:
             updater.declaration.add_result(None)
         return updater.declaration
 
-    def _record_step(self, updater: _Updater, stack: Stack, *, closure: bool = False) -> None:
+    def _record_step(self, updater: _Updater, stack: Stack, **facts: Any) -> None:
         graph = self._state.graph
         graph.training = True
-        graph.add_event("step", stack, list(self._declare(updater).results), closure=closure)
+        graph.add_event("step", stack, list(self._declare(updater).results), **facts)
         updater.steps += 1
         self._backwards = 0
-        self.on_step()
 
         live = [u for u in self._optimizers if u.steps or u.optimizer() is not None]
         # An inner loop written by hand must not use up the outer optimizer's steps.
@@ -121,11 +125,17 @@ class Steps:
             u.steps >= self._wanted for u in live or [updater]
         ):
             self._state.done = True
+        self.on_step()
 
     def _construct(self, init: Callable[..., None], optimizer: Any, *args: Any, **kw: Any) -> None:
         init(optimizer, *args, **kw)
         if self._state.is_watching:
-            self._state.run(self.watch, optimizer)
+            self._state.run(self._record_construction, optimizer)
+
+    def _record_construction(self, optimizer: Optimizer) -> None:
+        """What is declared after the optimizer was built after it."""
+        self.on_construction()
+        self._declare(self.watch(optimizer))
 
     def recover(self) -> None:
         """Ends a step that raised an exception, and so never reached its second hook."""
@@ -144,6 +154,7 @@ class Steps:
             return None
         state.run(self._end_manual_step)
         running = self._running = _RunningStep(sys._getframe(1), state.suspend())
+        state.run(self._look_before_step, optimizer, running)
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
             return None
@@ -180,7 +191,35 @@ class Steps:
     def _record_optimizer_step(self, optimizer: Optimizer, running: _RunningStep) -> None:
         stack = self._state.stacks.capture(running.frame)
         self._nudges = 0
-        self._record_step(self.watch(optimizer), stack, closure=running.closure_ran)
+        for compare in running.comparisons:
+            compare()
+        groups = optimizer.param_groups
+        rates = [float(g["lr"]) for g in groups if isinstance(g.get("lr"), int | float)]
+        self._record_step(
+            self.watch(optimizer),
+            stack,
+            closure=running.closure_ran,
+            rate=max(rates, default=None),
+            normalized=all("betas" in group for group in groups),
+        )
+        # Some optimizers clear the gradients themselves.
+        versions = running.gradient_versions
+        self._gradients.record_clear(
+            p
+            for p in parameters_of(optimizer)
+            if id(p) in versions
+            and (
+                p.grad is None or (private.version(p.grad) != versions[id(p)] and not p.grad.any())
+            )
+        )
+
+    def _look_before_step(self, optimizer: Optimizer, running: _RunningStep) -> None:
+        for parameter in parameters_of(optimizer):
+            if parameter.grad is not None:
+                leaf = self._state.tensors.leaf_of(parameter, Stack([]))
+                running.gradient_versions[id(parameter)] = private.version(parameter.grad)
+                if compare := watch_update(leaf, parameter):
+                    running.comparisons.append(compare)
 
     def note_backward(self) -> None:
         self._backwards += 1
@@ -229,18 +268,3 @@ class Steps:
         for updater in self._optimizers:
             if updater.optimizer() is not None or not updater.steps:
                 self._declare(updater)
-
-
-def observe_gradient(leaf: Leaf, parameter: torch.Tensor) -> None:
-    """Notes the largest gradient of the first backward pass that gives one that is not zero."""
-    leaf.is_trainable |= parameter.requires_grad
-    gradient = parameter.grad if parameter.is_leaf else None
-    if gradient is None or leaf.observed.get("gradient_max"):
-        return
-    if gradient.is_sparse:
-        gradient = gradient.coalesce().values()
-    if type(gradient) is torch.Tensor and not gradient.is_meta and gradient.numel():
-        largest = float(torch.linalg.vector_norm(gradient.detach(), float("inf")))
-        leaf.observed["gradient_max"] = float(f"{largest:.0e}")
-    else:
-        leaf.observed["gradient_max"] = float("nan")

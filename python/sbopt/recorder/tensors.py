@@ -1,7 +1,7 @@
 """Which value of the graph each live tensor is. No tensor is kept alive."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -17,6 +17,17 @@ def type_of(tensor: torch.Tensor) -> TensorType:
     if not all(type(size) is int for size in shape):
         return tuple(size if type(size) is int else None for size in shape), tensor.dtype
     return shape, tensor.dtype
+
+
+def is_plain(tensor: Any) -> TypeGuard[torch.Tensor]:
+    """Whether this is a dense, real tensor with values to look at."""
+    return (
+        isinstance(tensor, torch.Tensor)
+        and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and not (tensor.is_meta or tensor.is_nested or tensor.is_complex())
+        and tensor.numel() > 0
+    )
 
 
 def tensors_in(thing: Any) -> Iterator[torch.Tensor]:

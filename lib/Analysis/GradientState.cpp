@@ -1,0 +1,217 @@
+#include "sb/Analysis/GradientState.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace sb;
+
+class GradientState::Replay {
+public:
+  Replay(GradientState &state, Facts &facts);
+  void visit(Operation *op);
+
+private:
+  struct Store {
+    SmallVector<Contribution *> held;
+    /// Cleared unused since the last step.
+    SmallVector<Contribution *> lost;
+
+    bool hasFresh() const {
+      return llvm::any_of(held,
+                          [](Contribution *c) { return c->steps.empty(); });
+    }
+  };
+
+  void findEdits(Value gradient, Value holder);
+  void visitBackward(BackwardOp op);
+  void visitStep(StepOp op);
+  void visitComputation(Operation *op);
+  void edit(AtenOp op, Value result, Value holder);
+  void clear(Value holder, Operation *op);
+  void markRead(Value holder);
+  void addToClip(Operation *op, Value holder);
+
+  GradientState &state;
+  const Dependence &graph;
+  const GradientFlow &flow;
+  /// By the tensor whose gradient it is: its holder.
+  DenseMap<Value, Store> stores;
+  /// The holder of each value that is a stored gradient, or a view of one.
+  DenseMap<Value, Value> holders;
+  /// The holder of each value that the program writes into a stored gradient.
+  DenseMap<Value, Value> edits;
+  DenseSet<Value> assigned;
+  /// Where the contributions since the last step begin.
+  size_t sinceStep = 0;
+};
+
+/// The input that an in-place op changed in order to give this result.
+static Value getEditedInput(AtenOp op, OpResult result) {
+  unsigned index = getRule(op).perElement ? result.getResultNumber() : 0;
+  return index < op.getInputs().size() ? op.getInputs()[index] : nullptr;
+}
+
+/// Walks back from a gradient that an event takes to the event that gave it.
+void GradientState::Replay::findEdits(Value gradient, Value holder) {
+  SmallVector<Value> pending = {gradient};
+  while (!pending.empty()) {
+    Value value = pending.pop_back_val();
+    if (!value || assigned.contains(value) ||
+        !isa_and_present<UpdateOp, AtenOp>(value.getDefiningOp()) ||
+        !edits.try_emplace(value, holder).second)
+      continue;
+    if (auto update = value.getDefiningOp<UpdateOp>())
+      pending.append({update.getOld(), update.getWritten()});
+    else
+      pending.push_back(
+          getEditedInput(value.getDefiningOp<AtenOp>(), cast<OpResult>(value)));
+  }
+}
+
+GradientState::Replay::Replay(GradientState &state, Facts &facts)
+    : state(state), graph(facts.get<Dependence>()),
+      flow(facts.get<GradientFlow>()) {
+  auto findAll = [&](ValueRange gradients, ValueRange of) {
+    for (auto [gradient, holder] : llvm::zip(gradients, of))
+      findEdits(gradient, holder);
+  };
+  for (Operation *op : facts.getOps()) {
+    if (auto setGrad = dyn_cast<SetGradOp>(op))
+      assigned.insert(setGrad.getGradient());
+    else if (auto backward = dyn_cast<BackwardOp>(op))
+      findAll(backward.getBefore(), backward.getOf());
+    else if (auto clear = dyn_cast<ClearGradOp>(op))
+      findAll(clear.getBefore(), clear.getOf());
+    else if (auto step = dyn_cast<StepOp>(op))
+      findAll(step.getGradients(), step.getOptimizerOp().getParameters());
+  }
+}
+
+void GradientState::Replay::markRead(Value holder) {
+  for (Contribution *contribution : stores[holder].held)
+    contribution->read = true;
+}
+
+void GradientState::Replay::clear(Value holder, Operation *op) {
+  Store &store = stores[holder];
+  for (Contribution *contribution : store.held) {
+    contribution->clear = op;
+    if (!contribution->isUsed())
+      store.lost.push_back(contribution);
+  }
+  store.held.clear();
+}
+
+void GradientState::Replay::addToClip(Operation *op, Value holder) {
+  if (state.clips.empty() || state.clips.back().op != op)
+    state.clips.push_back({op});
+  const Store &store = stores[holder];
+  // A gradient that was assigned may be fresh.
+  state.clips.back().fresh |= store.hasFresh() || assigned.contains(holder);
+  state.clips.back().applied |= !store.held.empty() && !store.hasFresh();
+}
+
+void GradientState::Replay::visitBackward(BackwardOp op) {
+  DenseSet<Value> reached = graph.getAncestors(
+      op.getRoots(), [](const Edge &edge) { return edge.carriesGradient(); });
+  for (Value value : reached)
+    state.backwards.try_emplace(value, op);
+  for (auto [holder, after] : llvm::zip(op.getOf(), op.getAfter())) {
+    holders[after] = holder;
+    if (reached.contains(holder) && graph.isTracked(holder))
+      stores[holder].held.push_back(&state.contributions.emplace_back(
+          Contribution{op, flow.getParameter(holder)}));
+  }
+}
+
+void GradientState::Replay::visitStep(StepOp op) {
+  for (Contribution &contribution :
+       llvm::drop_begin(state.contributions, sinceStep))
+    contribution.read |= op.getClosure();
+  sinceStep = state.contributions.size();
+  for (Value holder : op.getOptimizerOp().getParameters()) {
+    Store &store = stores[holder];
+    if (store.held.empty() && !assigned.contains(holder) &&
+        !op.getOptimizerOp().getManual())
+      for (Contribution *contribution : store.lost)
+        contribution->starved = contribution->read ? nullptr : op;
+    store.lost.clear();
+    for (Contribution *contribution : store.held)
+      contribution->steps.push_back(op);
+  }
+}
+
+void GradientState::Replay::edit(AtenOp op, Value result, Value holder) {
+  OpRule rule = getRule(op);
+  bool zeroes = getFillValue(op) == 0.0 ||
+                (rule.math == Math::Multiply && op.getNumber("other") == 0.0);
+  if (zeroes && shapesMatch(getShape(result), getShape(holder)))
+    return clear(holder, op);
+  if (rule.math == Math::Clamp)
+    return addToClip(op, holder);
+  // What has no known arithmetic may decide to skip the step, as a loss scaler
+  // does.
+  if (rule.math == Math::Unknown)
+    markRead(holder);
+  // Scaling a gradient that was applied is momentum kept by hand.
+  if (!stores[holder].hasFresh() && rule.math == Math::Multiply &&
+      op.getInputs().size() == 1)
+    stores[holder].held.clear();
+}
+
+void GradientState::Replay::visitComputation(Operation *op) {
+  auto aten = dyn_cast<AtenOp>(op);
+  bool isView = isa<UpdateOp>(op) || (aten && getRule(aten).view);
+  for (Value result : op->getResults()) {
+    Value holder = isView && op->getNumOperands()
+                       ? holders.lookup(op->getOperand(0))
+                       : edits.lookup(result);
+    if (!holder)
+      continue;
+    holders[result] = holder;
+    if (!isView)
+      edit(aten, result, holder);
+  }
+  auto isPassive = [&](Value result) {
+    return edits.contains(result) || (isRanked(result) && !getRank(result));
+  };
+  if (isView || llvm::all_of(op->getResults(), isPassive))
+    return;
+  for (Value operand : op->getOperands())
+    if (Value holder = holders.lookup(operand))
+      markRead(holder);
+}
+
+void GradientState::Replay::visit(Operation *op) {
+  TypeSwitch<Operation *>(op)
+      .Case([&](BackwardOp backward) { visitBackward(backward); })
+      .Case([&](StepOp step) { visitStep(step); })
+      .Case([&](ReadGradOp read) { holders[read] = read.getOf(); })
+      .Case([&](ClearGradOp clearGrad) {
+        for (auto [holder, after] :
+             llvm::zip(clearGrad.getOf(), clearGrad.getAfter())) {
+          holders[after] = holder;
+          clear(holder, op);
+        }
+      })
+      .Case([&](SetGradOp setGrad) {
+        if (Value source = holders.lookup(setGrad.getGradient()))
+          markRead(source);
+        markRead(setGrad.getOf());
+        clear(setGrad.getOf(), op);
+        assigned.insert(setGrad.getOf());
+      })
+      .Case([&](ClipGradOp clip) {
+        for (Value tensor : clip.getOf())
+          if (ParameterOp parameter = flow.getParameter(tensor))
+            addToClip(op, parameter);
+      })
+      .Case<AtenOp, UpdateOp, EscapeOp, FromHostOp, InputOp>(
+          [&](Operation *) { visitComputation(op); });
+}
+
+GradientState::GradientState(Facts &facts) {
+  Replay replay(*this, facts);
+  for (Operation *op : facts.getOps())
+    replay.visit(op);
+}

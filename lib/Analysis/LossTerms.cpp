@@ -1,0 +1,59 @@
+#include "sb/Analysis/LossTerms.h"
+
+using namespace sb;
+
+static bool isSingle(Value value) { return squeeze(getShape(value)).empty(); }
+
+void LossTerms::takeApart(Value loss) {
+  SmallVector<LossTerm> pending = {{loss, loss}};
+  DenseSet<Value> seen;
+  while (!pending.empty()) {
+    LossTerm term = pending.pop_back_val();
+    if (!seen.insert(term.value).second)
+      continue;
+    auto op = term.value.getDefiningOp<AtenOp>();
+    // A term that trains nothing is one term, however it is made up.
+    OpRule rule = op && trains(term.value) ? getRule(op) : OpRule();
+    bool adds = llvm::is_contained(
+        {Math::Add, Math::Subtract, Math::ReverseSubtract}, rule.math);
+    bool joins = rule.axes == axes::stack || rule.axes == axes::concatenate;
+    bool passesOn =
+        rule.math == Math::Negate || rule.axes == axes::reshape ||
+        (rule.family == Family::Move && rule.axes == axes::pointwise) ||
+        (rule.family == Family::Sum && !op.getCallee().contains("norm"));
+    SmallVector<Value> learning;
+    if (rule.math == Math::Multiply || rule.math == Math::Divide)
+      llvm::copy_if(op.getInputs(), std::back_inserter(learning),
+                    [&](Value input) { return trains(input); });
+    bool weighs = learning.size() == 1 &&
+                  (rule.math == Math::Multiply ||
+                   learning.front() == op.getArgument(0)) &&
+                  llvm::all_of(op.getInputs(), [&](Value input) {
+                    return input == learning.front() || isSingle(input);
+                  });
+
+    if (adds || joins) {
+      for (Value input : llvm::reverse(op.getInputs()))
+        pending.push_back({loss, input, 0, op});
+      if (std::optional<double> number = op.getNumber("other"))
+        terms.push_back({loss, nullptr, *number, op});
+    } else if (weighs) {
+      pending.push_back({loss, learning.front(), 0, term.sum});
+    } else if (passesOn && op.getInputs().size() == 1) {
+      pending.push_back({loss, op.getInputs().front(), 0, term.sum});
+    } else {
+      terms.push_back(term);
+    }
+  }
+}
+
+LossTerms::LossTerms(Facts &facts) {
+  SmallVector<Value> parameters;
+  for (ParameterOp parameter : facts.getOps<ParameterOp>())
+    if (!parameter.getFrozen())
+      parameters.push_back(parameter);
+  training = facts.get<Dependence>().getDescendants(
+      parameters, [](const Edge &edge) { return edge.carriesGradient(); });
+  for (Value loss : facts.get<GradientFlow>().getLosses())
+    takeApart(loss);
+}

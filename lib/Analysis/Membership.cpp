@@ -1,0 +1,84 @@
+#include "sb/Analysis/Membership.h"
+
+#include "sb/Analysis/GradientState.h"
+#include "sb/Analysis/HandUpdates.h"
+#include "sb/Analysis/ModelTree.h"
+
+using namespace sb;
+
+static NnModuleOp getModel(ParameterOp parameter, const ModelTree &tree) {
+  SmallVector<NnModuleOp> owners = tree.getOwners(parameter.getName());
+  return owners.empty() ? nullptr : owners.back();
+}
+
+void Membership::findOrphans(Facts &facts) {
+  const ModelTree &tree = facts.get<ModelTree>();
+  DenseSet<Operation *> lookedAfter;
+  DenseMap<Operation *, OptimizerOp> optimizersByModel;
+  for (OptimizerOp optimizer : facts.getOps<OptimizerOp>()) {
+    for (Value value : optimizer.getParameters()) {
+      auto parameter = value.getDefiningOp<ParameterOp>();
+      lookedAfter.insert(parameter);
+      if (NnModuleOp model = getModel(parameter, tree))
+        optimizersByModel.try_emplace(model, optimizer);
+    }
+  }
+  const auto &contributions = facts.get<GradientState>().getContributions();
+  // A gradient that the program reads may well go into an update of its own.
+  for (const Contribution &contribution : contributions)
+    if (contribution.read)
+      lookedAfter.insert(contribution.parameter);
+
+  StepOp firstStep = *facts.getOps<StepOp>().begin();
+  for (const Contribution &contribution : contributions) {
+    ParameterOp parameter = contribution.parameter;
+    if (!parameter || facts.get<HandUpdates>().isFedByHand(parameter) ||
+        !lookedAfter.insert(parameter).second)
+      continue;
+    orphans.push_back(parameter);
+    OptimizerOp home = optimizersByModel.lookup(getModel(parameter, tree));
+    homes[parameter] = home ? home : firstStep.getOptimizerOp();
+    if (home)
+      related.insert(parameter);
+  }
+}
+
+void Membership::findStale(Facts &facts) {
+  const ModelTree &tree = facts.get<ModelTree>();
+  const GradientFlow &flow = facts.get<GradientFlow>();
+  auto nameInModel = [&](ParameterOp parameter) {
+    NnModuleOp model = getModel(parameter, tree);
+    return parameter.getName().drop_front(model ? model.getPath().size() : 0);
+  };
+  // A model that was built or copied again has the same names, in another
+  // model.
+  llvm::StringMap<ParameterOp> namesakes;
+  for (ParameterOp orphan : orphans)
+    if (!hasRelativesAtHome(orphan))
+      namesakes.try_emplace(nameInModel(orphan), orphan);
+
+  for (ParameterOp parameter : facts.getOps<ParameterOp>()) {
+    if (!tree.isTrained(parameter) || flow.getFlow(parameter) != Flow::None)
+      continue;
+    NnModuleOp model = getModel(parameter, tree);
+    ParameterOp namesake = namesakes.lookup(nameInModel(parameter));
+    if (namesake && model && !model.getCalled())
+      successors.insert(namesake);
+    else if (!parameter.getReplaced())
+      continue;
+    stale.insert(parameter);
+  }
+  if (stale.empty())
+    return;
+  OptimizerOp optimizer = tree.getFirstStep(stale.front()).getOptimizerOp();
+  for (ParameterOp orphan : orphans)
+    if (facts.getPosition(orphan) > facts.getPosition(optimizer))
+      successors.insert(orphan);
+}
+
+Membership::Membership(Facts &facts) {
+  if (facts.getOps<StepOp>().empty())
+    return;
+  findOrphans(facts);
+  findStale(facts);
+}

@@ -1,0 +1,41 @@
+#include "sb/Dialect/Layers.h"
+
+using namespace sb;
+
+static Activity toActivity(std::optional<int64_t> flag) {
+  if (!flag)
+    return Activity::NotApplicable;
+  return *flag ? Activity::On : Activity::Off;
+}
+
+Activity sb::getDropout(AtenOp op) {
+  // Attention has no flag: its caller passes a rate of zero in evaluation.
+  if (op.getNumber("dropout_p").value_or(0) > 0)
+    return Activity::On;
+  bool betweenLayers = op.getNumber("dropout").value_or(0) > 0 &&
+                       op.getInteger("num_layers").value_or(2) > 1;
+  if (betweenLayers || op.getNumber("p").value_or(0) > 0)
+    return toActivity(op.getInteger("train"));
+  return Activity::NotApplicable;
+}
+
+Activity sb::getBatchStatistics(AtenOp op) {
+  if (getRule(op).axes != axes::batchNorm)
+    return Activity::NotApplicable;
+  return toActivity(op.getInteger("training").value_or(0));
+}
+
+std::optional<Product> sb::getProduct(AtenOp op) {
+  AxisRule rule = getRule(op).axes;
+  Product product;
+  if (rule == axes::addMatmul)
+    product = {op.getArgument(1), op.getArgument(2), op.getArgument(0)};
+  else if (rule == axes::matmul || rule == axes::linear ||
+           rule == axes::convolution)
+    product = {op.getArgument(0), op.getArgument(1), op.getArgument(2)};
+  return product.left && product.right ? std::optional(product) : std::nullopt;
+}
+
+bool sb::isInMultiheadAttention(AtenOp op) {
+  return op.getCall() == "multi_head_attention_forward";
+}

@@ -1,0 +1,195 @@
+// dead-loss-term: a term of the loss sends gradient to no parameter.
+
+#include "Check.h"
+#include "CutWording.h"
+
+#include "sb/Analysis/LossTerms.h"
+#include "sb/Analysis/ModelTree.h"
+
+namespace sb {
+#define GEN_PASS_DEF_DETECTDEADLOSSTERMS
+#include "sb/Passes/Passes.h.inc"
+} // namespace sb
+
+using namespace sb;
+
+namespace {
+struct DetectDeadLossTerms
+    : CheckPass<DetectDeadLossTerms, impl::DetectDeadLossTermsBase> {
+  using CheckPass::CheckPass;
+  static constexpr StringRef kind = "dead-loss-term";
+  static void check(Facts &facts, Findings &findings);
+};
+} // namespace
+
+namespace {
+class Inspector {
+public:
+  Inspector(Facts &facts, Findings &findings);
+  void checkTensor(const LossTerm &term);
+  void checkNumber(const LossTerm &term);
+
+private:
+  std::optional<CutPath> findCut(Value term) const;
+  bool isDeliberate(const LossTerm &term, const Edge &cut) const;
+  void report(const CutPath &path, AtenOp sum);
+
+  Facts &facts;
+  Findings &findings;
+  const Dependence &graph;
+  const GradientFlow &flow;
+  const LossTerms &terms;
+  /// What is computed from parameters that an optimizer steps.
+  DenseSet<Value> optimized;
+  /// The cuts that dead-param reports.
+  DenseSet<Location> fatal;
+  DenseMap<Location, double> firstNumbers;
+};
+} // namespace
+
+Inspector::Inspector(Facts &facts, Findings &findings)
+    : facts(facts), findings(findings), graph(facts.get<Dependence>()),
+      flow(facts.get<GradientFlow>()), terms(facts.get<LossTerms>()) {
+  SmallVector<Value> trained;
+  for (ParameterOp parameter : facts.getOps<ParameterOp>()) {
+    if (!facts.get<ModelTree>().isTrained(parameter))
+      continue;
+    trained.push_back(parameter);
+    if (flow.getFlow(parameter) != Flow::None)
+      continue;
+    std::optional<CutPath> path = facts.get<CutSearch>().getPath(parameter);
+    if (path && path->cut->cut != Cut::NoGraph)
+      fatal.insert(getCutLocation(*path->cut));
+  }
+  optimized = graph.getDescendants(
+      trained, [](const Edge &edge) { return edge.carriesGradient(); });
+}
+
+/// Of the cuts between the term and the parameters, the most telling.
+std::optional<CutPath> Inspector::findCut(Value term) const {
+  // A snapshot from an earlier step is meant to be constant.
+  auto rank = [&](const Edge &edge) {
+    Operation *op = edge.getOp();
+    return std::tuple(~facts.getStep(op), edge.cut, ~facts.getPosition(op));
+  };
+  CutPath path;
+  bool explained = false;
+  graph.getAncestors(term, [&](const Edge &edge) {
+    if (edge.cut == Cut::Escape && !path.exit)
+      path.exit = &edge;
+    if (edge.kind == Edge::Blocked && optimized.contains(edge.source)) {
+      explained |= fatal.contains(getCutLocation(edge));
+      if (!path.cut || rank(edge) < rank(*path.cut))
+        path.cut = &edge;
+    }
+    return edge.kind != Edge::Gradient && !terms.trains(edge.source) &&
+           !flow.getParameter(edge.source) && flow.isLearned(edge.source);
+  });
+  if (!path.cut || path.cut->cut == Cut::Frozen || explained)
+    return std::nullopt;
+  if (!path.exit || path.cut->cut != Cut::Detach)
+    path.exit = path.cut;
+  return path;
+}
+
+/// A constant is meant as one if a term that trains uses it too, as with a
+/// detached target, or if it is computed from such a term, as a baseline is.
+bool Inspector::isDeliberate(const LossTerm &term, const Edge &cut) const {
+  DenseSet<Value> siblings;
+  for (const LossTerm &other : terms.getAll())
+    if (other.loss == term.loss && other.value && terms.trains(other.value))
+      siblings.insert(other.value);
+  bool shared = false;
+  graph.getDescendants(cut.target, [&](const Edge &edge) {
+    shared |= siblings.contains(edge.target);
+    return edge.kind != Edge::Gradient && edge.source != term.value &&
+           flow.feedsLoss(edge.target);
+  });
+  if (shared && cut.cut != Cut::NoGraph)
+    return true;
+  bool derived = siblings.contains(cut.source);
+  graph.getAncestors(cut.source, [&](const Edge &edge) {
+    derived |= siblings.contains(edge.source);
+    auto op = edge.target.getDefiningOp<AtenOp>();
+    return op && getRule(op).math != Math::Affine;
+  });
+  return derived && cut.cut != Cut::NoGraph;
+}
+
+void Inspector::report(const CutPath &path, AtenOp sum) {
+  CutWording wording = describe(path);
+  findings
+      .add(Level::Bug, getCutLocation(*path.cut),
+           {.message = "a term of the loss trains nothing",
+            .label = wording.cause,
+            .why = "the term changes the loss's value, but no gradient comes "
+                   "from it",
+            .fix = wording.fix})
+      .relate(sum.getLoc(), "the term is added here");
+}
+
+void Inspector::checkTensor(const LossTerm &term) {
+  if (terms.trains(term.value) || !flow.isLearned(term.value))
+    return;
+  // Within each sample, a constant that is subtracted is a target.
+  if (!squeeze(getShape(term.value)).empty() &&
+      getRule(term.sum).math != Math::Add)
+    return;
+  std::optional<CutPath> path = findCut(term.value);
+  if (path && !isDeliberate(term, *path->cut))
+    report(*path, term.sum);
+}
+
+/// The number from Python that the term is, at most scaled; or null.
+static FromHostOp findFromHost(Value term) {
+  while (auto op = term.getDefiningOp<AtenOp>()) {
+    if (op.getInputs().size() != 1)
+      return nullptr;
+    term = op.getInputs().front();
+  }
+  auto fromHost = term.getDefiningOp<FromHostOp>();
+  return fromHost && fromHost.getSources().empty() &&
+                 squeeze(getShape(term)).empty()
+             ? fromHost
+             : nullptr;
+}
+
+/// Python's arithmetic hides where a number came from. One that differs from
+/// step to step is put down to a value that left autograd earlier in the step,
+/// unless that value is in the loss anyway and was only logged.
+void Inspector::checkNumber(const LossTerm &term) {
+  AtenOp sum = term.sum;
+  if (!term.value &&
+      firstNumbers.try_emplace(sum.getLoc(), term.number).first->second ==
+          term.number)
+    return;
+  Operation *arrival =
+      term.value ? findFromHost(term.value).getOperation() : sum;
+  for (Operation *op :
+       llvm::reverse(facts.getOps().take_front(facts.getPosition(arrival)))) {
+    if (isa<BackwardOp, StepOp>(op))
+      return;
+    auto escape = dyn_cast<EscapeOp>(op);
+    if (!escape || !escape->use_empty() || isIntegral(escape.getInput()))
+      continue;
+    std::optional<CutPath> path = findCut(escape);
+    if (!path ||
+        (flow.feedsLoss(path->cut->source) && !getRank(path->cut->source)))
+      continue;
+    path->probable = true;
+    return report(*path, sum);
+  }
+}
+
+void DetectDeadLossTerms::check(Facts &facts, Findings &findings) {
+  ArrayRef<LossTerm> terms = facts.get<LossTerms>().getAll();
+  Inspector inspector(facts, findings);
+  for (const LossTerm &term : terms) {
+    if (!term.sum)
+      continue;
+    if (!term.value || findFromHost(term.value))
+      inspector.checkNumber(term);
+    else
+      inspector.checkTensor(term);
+  }
+}

@@ -1,0 +1,47 @@
+// clip-no-effect: gradients are clipped before backward or after the step.
+
+#include "Check.h"
+
+#include "sb/Analysis/GradientState.h"
+
+#include <set>
+
+namespace sb {
+#define GEN_PASS_DEF_DETECTINEFFECTIVECLIPS
+#include "sb/Passes/Passes.h.inc"
+} // namespace sb
+
+using namespace sb;
+
+namespace {
+struct DetectIneffectiveClips
+    : CheckPass<DetectIneffectiveClips, impl::DetectIneffectiveClipsBase> {
+  using CheckPass::CheckPass;
+  static constexpr StringRef kind = "clip-no-effect";
+  static void check(Facts &facts, Findings &findings);
+};
+} // namespace
+
+void DetectIneffectiveClips::check(Facts &facts, Findings &findings) {
+  if (facts.getOps<StepOp>().empty() || facts.getOps<BackwardOp>().empty())
+    return;
+  ArrayRef<Clip> clips = facts.get<GradientState>().getClips();
+  std::set<Span> effective;
+  std::set<Span> late;
+  for (const Clip &clip : clips)
+    if (clip.fresh || clip.applied)
+      (clip.fresh ? effective : late)
+          .insert(findings.getBlame().locate(clip.op->getLoc()));
+  for (const Clip &clip : clips) {
+    Span place = findings.getBlame().locate(clip.op->getLoc());
+    if (effective.contains(place))
+      continue;
+    findings.add(Level::Bug, clip.op->getLoc(),
+                 {.message = "gradient clipping has no effect",
+                  .label = late.contains(place)
+                               ? "the step has already applied these gradients"
+                               : "there are no gradients here yet",
+                  .why = "every step applies its gradients unclipped",
+                  .fix = "clip after `backward()` and before `step()`"});
+  }
+}

@@ -1,0 +1,96 @@
+// not-in-optimizer: a parameter gets gradients, and nothing updates it.
+
+#include "Check.h"
+
+#include "sb/Analysis/HandUpdates.h"
+#include "sb/Analysis/Membership.h"
+#include "sb/Analysis/ModelTree.h"
+
+namespace sb {
+#define GEN_PASS_DEF_DETECTNOTINOPTIMIZER
+#include "sb/Passes/Passes.h.inc"
+} // namespace sb
+
+using namespace sb;
+
+namespace {
+struct DetectNotInOptimizer
+    : CheckPass<DetectNotInOptimizer, impl::DetectNotInOptimizerBase> {
+  using CheckPass::CheckPass;
+  static constexpr StringRef kind = "not-in-optimizer";
+  static void check(Facts &facts, Findings &findings);
+};
+} // namespace
+
+/// The modules that ran in eval mode, as a fixed pretrained network does.
+static DenseSet<Operation *> findResting(Facts &facts) {
+  const ModelTree &tree = facts.get<ModelTree>();
+  DenseSet<Operation *> resting;
+  for (AtenOp op : facts.getOps<AtenOp>())
+    if (op.getEval())
+      resting.insert(tree.getModule(*op.getModule()));
+  resting.erase(nullptr);
+  return resting;
+}
+
+/// Whether the optimizer tunes no model at all, but an image or a latent.
+static bool tunesInputs(OptimizerOp optimizer, const ModelTree &tree) {
+  return llvm::all_of(optimizer.getParameters(), [&](Value value) {
+    auto parameter = value.getDefiningOp<ParameterOp>();
+    return llvm::none_of(
+        tree.getOwners(parameter.getName()), [&](NnModuleOp owner) {
+          return owner.getPath().size() || parameter.getName().contains('.');
+        });
+  });
+}
+
+void DetectNotInOptimizer::check(Facts &facts, Findings &findings) {
+  const Membership &membership = facts.get<Membership>();
+  const ModelTree &tree = facts.get<ModelTree>();
+  const HandUpdates &byHand = facts.get<HandUpdates>();
+  DenseSet<Operation *> resting = findResting(facts);
+  for (ParameterOp orphan : membership.getOrphans()) {
+    // A parameter that wraps a computed tensor is the cause of a dead-param.
+    if (membership.isSuccessor(orphan) ||
+        (orphan.getSource() &&
+         facts.get<Dependence>().isTracked(orphan.getSource())))
+      continue;
+    OptimizerOp optimizer = membership.getHome(orphan);
+    SmallVector<NnModuleOp> owners = tree.getOwners(orphan.getName());
+    const NnModuleOp *loose = llvm::find_if(
+        owners, [](NnModuleOp owner) { return owner.getUnregistered(); });
+    bool late = facts.getPosition(orphan) > facts.getPosition(optimizer);
+
+    Level level = Level::Bug;
+    Location location = optimizer.getLoc();
+    std::string label = "this optimizer does not have them";
+    std::string fix = "build the optimizer after the whole model";
+    if (orphan.getUnregistered() || loose != owners.end()) {
+      location =
+          loose == owners.end() ? orphan.getLoc() : NnModuleOp(*loose).getLoc();
+      label = "`parameters()` does not find what is built here";
+      fix = "keep it in an `nn.Parameter`, `nn.ModuleList` or `nn.ModuleDict`";
+    } else if (late &&
+               (membership.hasRelativesAtHome(orphan) || owners.empty())) {
+      label = "this collects the parameters before they exist";
+    } else if (byHand.getOriginal(orphan) || tunesInputs(optimizer, tree) ||
+               (!owners.empty() && resting.contains(owners.front()))) {
+      level = Level::Note;
+      fix = "freeze them with `requires_grad_(False)`, which saves their "
+            "gradients";
+    } else {
+      level = Level::Check;
+      fix = "give them to the optimizer, or freeze them with "
+            "`requires_grad_(False)`";
+    }
+    findings
+        .add(level, location,
+             {.message = "parameters get gradients but are never updated",
+              .label = label,
+              .why =
+                  "no optimizer holds them, so they keep their initial values",
+              .fix = fix})
+        .addParameters(orphan)
+        .relate(orphan.getLoc(), "they are built here");
+  }
+}

@@ -1,0 +1,88 @@
+// grad-not-cleared: a step applies gradients that an earlier step already
+// applied.
+
+#include "Check.h"
+
+#include "sb/Analysis/GradientState.h"
+
+namespace sb {
+#define GEN_PASS_DEF_DETECTUNCLEAREDGRADS
+#include "sb/Passes/Passes.h.inc"
+} // namespace sb
+
+using namespace sb;
+
+namespace {
+struct DetectUnclearedGrads
+    : CheckPass<DetectUnclearedGrads, impl::DetectUnclearedGradsBase> {
+  using CheckPass::CheckPass;
+  static constexpr StringRef kind = "grad-not-cleared";
+  static void check(Facts &facts, Findings &findings);
+};
+} // namespace
+
+/// Reports a step that applies, beside the gradient of its own loss, one that
+/// was left on its parameters by a loss that another optimizer has dealt with.
+static void checkLeftovers(Facts &facts, Findings &findings) {
+  const auto &contributions = facts.get<GradientState>().getContributions();
+  DenseMap<Operation *, StepOp> firstSteps;
+  DenseMap<Operation *, BackwardOp> lastBackwards;
+  for (const Contribution &contribution : contributions) {
+    for (StepOp step : contribution.steps) {
+      StepOp &first = firstSteps[contribution.backward];
+      if (!first || facts.getPosition(step) < facts.getPosition(first))
+        first = step;
+      lastBackwards[step] = contribution.backward;
+    }
+  }
+  for (const Contribution &contribution : contributions) {
+    if (contribution.steps.empty())
+      continue;
+    StepOp step = contribution.steps.back();
+    StepOp earlier = firstSteps[contribution.backward];
+    BackwardOp old = contribution.backward;
+    BackwardOp own = lastBackwards[step];
+    if (facts.getPosition(own) < facts.getPosition(earlier) ||
+        own.getLoc() == old.getLoc() ||
+        earlier.getOptimizer() == step.getOptimizer())
+      continue;
+    findings
+        .add(Level::Check, step.getLoc(),
+             {.message =
+                  "a step also applies gradients left over from another loss",
+              .label = "its gradients were not cleared since another "
+                       "optimizer's step",
+              .why = "these parameters follow that loss as well as their own",
+              .fix = "call this optimizer's `zero_grad()` right before its "
+                     "`backward()`"})
+        .addParameters(contribution.parameter)
+        .relate(old.getLoc(), "they are left here");
+  }
+}
+
+void DetectUnclearedGrads::check(Facts &facts, Findings &findings) {
+  for (const Contribution &contribution :
+       facts.get<GradientState>().getContributions()) {
+    for (auto [index, later] : llvm::enumerate(contribution.steps)) {
+      StepOp step = later;
+      auto isSameOptimizer = [&](StepOp other) {
+        return other.getOptimizer() == step.getOptimizer();
+      };
+      if (llvm::none_of(ArrayRef(contribution.steps).take_front(index),
+                        isSameOptimizer))
+        continue;
+      findings
+          .add(Level::Bug, step.getLoc(),
+               {.message = "gradients pile up from step to step",
+                .label = "this applies gradients that an earlier step already "
+                         "applied",
+                .why = "`backward()` adds to `.grad`, so each update holds all "
+                       "earlier ones and keeps growing",
+                .fix = "call `zero_grad()` for these parameters in every step"})
+          .addParameters(contribution.parameter)
+          .relate(BackwardOp(contribution.backward).getLoc(),
+                  "they come from here");
+    }
+  }
+  checkLeftovers(facts, findings);
+}

@@ -1,0 +1,110 @@
+// zero-grad: a parameter's gradient is always zero.
+
+#include "Check.h"
+
+#include "sb/Analysis/HandUpdates.h"
+#include "sb/Analysis/ModelTree.h"
+#include "sb/Analysis/ZeroFlow.h"
+
+namespace sb {
+#define GEN_PASS_DEF_DETECTZEROGRADS
+#include "sb/Passes/Passes.h.inc"
+} // namespace sb
+
+using namespace sb;
+
+namespace {
+struct DetectZeroGrads : CheckPass<DetectZeroGrads, impl::DetectZeroGradsBase> {
+  using CheckPass::CheckPass;
+  static constexpr StringRef kind = "zero-grad";
+  static void check(Facts &facts, Findings &findings);
+};
+} // namespace
+
+/// Whether the run saw more of a gradient than rounding can leave behind.
+static bool isContradicted(ParameterOp parameter, const ZeroCause &cause) {
+  constexpr double residue = 1e-3;
+  auto largest = getObserved<mlir::FloatAttr>(parameter, "gradient_max");
+  bool exact = cause.kind != ZeroCause::Singleton &&
+               cause.kind != ZeroCause::SelfCancels;
+  return largest && largest.getValueAsDouble() > (exact ? 0 : residue);
+}
+
+static Level judge(ZeroCause cause, const GradientFlow &flow) {
+  if (cause.kind == ZeroCause::Singleton &&
+      getRule(cause.op).math == Math::Attention)
+    return Level::Check;
+  if (cause.kind != ZeroCause::ZeroFactor)
+    return Level::Bug;
+  // `0 * weight.sum()` is written to give an idle parameter a gradient, and a
+  // weight of zero may be the start of a warm-up.
+  return flow.dependsOnData(cause.op.getResult(0)) ? Level::Check : Level::Note;
+}
+
+static Wording describe(ZeroCause cause) {
+  Wording wording{.message = "parameters get a gradient that is always zero",
+                  .why = "no step moves them towards a lower loss"};
+  StringRef call = cause.op.getSpelling();
+  switch (cause.kind) {
+  case ZeroCause::Flat:
+    wording.label = formatv("the derivative of `{0}` is zero", call);
+    wording.fix = "use a smooth op, or pass the gradient straight through with "
+                  "`x + (f(x) - x).detach()`";
+    break;
+  case ZeroCause::Singleton:
+    wording.label = formatv(
+        "`{0}` normalises a single element, so its result is constant", call);
+    wording.fix =
+        "normalise along an axis with several elements, or use `sigmoid`";
+    break;
+  case ZeroCause::SelfCancels:
+    wording.label = "both sides are the same value, so the result is constant";
+    wording.fix = "leave out a normalisation that has only one element";
+    break;
+  case ZeroCause::ZeroFactor:
+    wording.label = "the other factor is zero in every step seen";
+    wording.fix =
+        "give the factor a value; an integer division may have made it zero";
+    break;
+  case ZeroCause::ZeroInit:
+    wording.label =
+        "this starts at zero, and blocks the gradient that would change it";
+    wording.fix = "start only one factor of a product at zero";
+    break;
+  }
+  return wording;
+}
+
+void DetectZeroGrads::check(Facts &facts, Findings &findings) {
+  const GradientFlow &flow = facts.get<GradientFlow>();
+  // Zeros that block each other are one cause.
+  std::optional<Location> firstZero;
+  for (ParameterOp parameter : facts.getOps<ParameterOp>()) {
+    if (!facts.get<ModelTree>().isTrained(parameter) ||
+        facts.get<HandUpdates>().hasGradientSet(parameter) ||
+        facts.get<HandUpdates>().isFedByHand(parameter))
+      continue;
+    std::optional<ZeroCause> cause = facts.get<ZeroFlow>().getCause(parameter);
+    if (cause && !isContradicted(parameter, *cause)) {
+      Location location = cause->op.getLoc();
+      Location zeroed =
+          cause->zeroed ? Location(cause->zeroed.getZeroedAttr()) : location;
+      if (cause->zeroed && !isa<mlir::UnknownLoc>(zeroed))
+        location = *(firstZero = firstZero.value_or(zeroed));
+      findings.add(judge(*cause, flow), location, describe(*cause))
+          .addParameters(parameter)
+          .relate(zeroed, "so does this")
+          .relate(cause->op.getLoc(),
+                  "the gradient is multiplied by zero here");
+    } else if (AtenOp canceller = findCanceller(parameter, flow)) {
+      findings
+          .add(Level::Note, parameter.getLoc(),
+               {.message = "a bias has no effect",
+                .label =
+                    formatv("`{0}` cancels this bias", canceller.getSpelling()),
+                .why = "its gradient is zero, which does no harm",
+                .fix = "pass `bias=False`"})
+          .addParameters(parameter);
+    }
+  }
+}
