@@ -27,6 +27,7 @@ sb_library(SbAnalysis
   Analysis/LossTerms.cpp
   Analysis/Membership.cpp
   Analysis/ModelTree.cpp
+  Analysis/Schedules.cpp
   Analysis/SingleSamples.cpp
   Analysis/ValueRange.cpp
   Analysis/ZeroFlow.cpp

@@ -43,6 +43,13 @@ static bool isFollowable(Value value) {
          });
 }
 
+/// Such as the cache that attention starts from.
+static bool isEmpty(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && type.hasStaticShape() &&
+         llvm::is_contained(type.getShape(), 0);
+}
+
 static int64_t sizeOf(Value value, int axis) {
   return cast<RankedTensorType>(value.getType()).getDimSize(axis);
 }
@@ -205,6 +212,8 @@ void Lookahead::Transfer::contract(int letter, const Track &track) {
 void Lookahead::Transfer::join(int letter) {
   Track joined{AxisMap::find(letters(), letter)};
   for (auto [input, own] : llvm::zip(op.getInputs(), map.inputs)) {
+    if (isEmpty(input))
+      continue;
     int axis = AxisMap::find(own, letter);
     const Sight *seen = sightOf(input);
     size_t begin = joined.latest.size();
@@ -319,7 +328,7 @@ Lookahead::Lookahead(Facts &facts, NextTokenOp task) : task(task) {
     std::optional<AxisMap> map;
     auto aten = dyn_cast<AtenOp>(op);
     if (aten && llvm::all_of(aten.getInputs(), [](Value v) {
-          return isa<HostType>(v.getType()) || isFollowable(v);
+          return isa<HostType>(v.getType()) || isFollowable(v) || isEmpty(v);
         }))
       map = getAxisMap(aten);
     if (aten)

@@ -8,7 +8,7 @@ Findings::Handle Findings::add(Level level, Location location,
   // Findings with no place cannot be told apart by it.
   Finding *earlier = span.file.empty() ? nullptr : places[span];
   if (earlier && earlier->level <= level)
-    return {*earlier, blame};
+    return {earlier->level == level ? *earlier : outranked, blame};
   Finding &finding = earlier ? *earlier : findings.emplace_back();
   finding = {kind.str(),
              level,

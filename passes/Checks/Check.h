@@ -47,6 +47,8 @@ private:
   StringRef kind;
   const Blame &blame;
   std::deque<Finding> findings;
+  /// Takes what is said of findings that a worse one at their place hides.
+  Finding outranked;
   std::map<Span, Finding *> places;
 };
 

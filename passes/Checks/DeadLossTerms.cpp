@@ -5,6 +5,7 @@
 
 #include "sb/Analysis/LossTerms.h"
 #include "sb/Analysis/ModelTree.h"
+#include "sb/Analysis/Schedules.h"
 
 namespace sb {
 #define GEN_PASS_DEF_DETECTDEADLOSSTERMS
@@ -118,8 +119,11 @@ bool Inspector::isDeliberate(const LossTerm &term, const Edge &cut) const {
 
 void Inspector::report(const CutPath &path, AtenOp sum) {
   CutWording wording = describe(path);
+  Location location = getCutLocation(*path.cut);
   findings
-      .add(Level::Bug, getCutLocation(*path.cut),
+      .add(facts.get<Schedules>().isScheduled(location) ? Level::Note
+                                                        : Level::Bug,
+           location,
            {.message = "a term of the loss trains nothing",
             .label = wording.cause,
             .why = "the term changes the loss's value, but no gradient comes "

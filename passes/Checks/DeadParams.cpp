@@ -6,6 +6,7 @@
 #include "sb/Analysis/HandUpdates.h"
 #include "sb/Analysis/Membership.h"
 #include "sb/Analysis/ModelTree.h"
+#include "sb/Analysis/Schedules.h"
 
 namespace sb {
 #define GEN_PASS_DEF_DETECTDEADPARAMS
@@ -54,6 +55,12 @@ struct DetectDeadParams
 };
 } // namespace
 
+/// A library's model may well have parts that this user has no need of.
+static Level getLevelIfIdle(ParameterOp parameter) {
+  return getCallerFrame(parameter.getLoc()).isLibrary() ? Level::Check
+                                                        : Level::Bug;
+}
+
 bool Diagnosis::isDead(ParameterOp parameter) const {
   return flow.getFlow(parameter) == Flow::None &&
          !byHand.hasGradientSet(parameter) &&
@@ -80,6 +87,8 @@ std::optional<Cause> Diagnosis::explainCut(const CutPath &path) const {
   CutWording wording = describe(path);
   Cause cause{path.cut->cut == Cut::Differentiated ? Level::Note : Level::Bug,
               getCutLocation(*path.cut), wording.cause, wording.fix};
+  if (facts.get<Schedules>().isScheduled(cause.location))
+    cause.level = Level::Note;
   if (path.exit != path.cut)
     cause.related = {path.exit->getOp()->getLoc(), "it leaves here"};
   else if (cause.location != path.cut->getOp()->getLoc())
@@ -88,7 +97,8 @@ std::optional<Cause> Diagnosis::explainCut(const CutPath &path) const {
 }
 
 Cause Diagnosis::explainUnused(ParameterOp parameter) {
-  Cause cause{Level::Bug, parameter.getLoc(), "built here, but never used",
+  Cause cause{getLevelIfIdle(parameter), parameter.getLoc(),
+              "built here, but never used",
               "use it in the forward pass, or delete it"};
   std::optional<StringRef> mention = parameter.getMention();
   SmallVector<NnModuleOp> owners = tree.getOwners(parameter.getName());
@@ -140,8 +150,10 @@ std::optional<Cause> Diagnosis::diagnose(ParameterOp parameter) {
     return isTargetNetwork ? std::nullopt : explainCut(*path);
   }
   if (Operation *end = search.getDeadEnd(parameter))
-    return Cause{Level::Bug, end->getLoc(),
-                 "this result never reaches the loss",
+    return Cause{facts.get<Schedules>().isAwaited(end->getLoc())
+                     ? Level::Note
+                     : getLevelIfIdle(parameter),
+                 end->getLoc(), "this result never reaches the loss",
                  "use the result in the loss, or delete the layers behind it"};
   if (ParameterOp original = byHand.getOriginal(parameter);
       original && !isDead(original) && !parameter.getSource())

@@ -4,6 +4,7 @@
 
 #include "sb/Analysis/GradientState.h"
 #include "sb/Analysis/ModelTree.h"
+#include "sb/Analysis/Schedules.h"
 #include "sb/Dialect/Layers.h"
 
 namespace sb {
@@ -87,8 +88,10 @@ void DetectEvalMode::check(Facts &facts, Findings &findings) {
     // With no switch in sight, it is unknown how much of the model is in eval
     // mode.
     bool wholeModel = setMode || !inTraining.contains(part);
+    bool isPhase = setMode && !setMode.getPath().empty() &&
+                   facts.get<Schedules>().isScheduled(setMode.getLoc());
     findings
-        .add(justTheLayer || !wholeModel ? Level::Note : Level::Bug,
+        .add(justTheLayer || !wholeModel || isPhase ? Level::Note : Level::Bug,
              setMode ? setMode.getLoc() : op.getLoc(),
              {.message =
                   formatv("`{0}` trains in eval mode", part.getClassName()),

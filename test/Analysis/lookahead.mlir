@@ -35,6 +35,12 @@ sb.program version 1 {
   %3 = sb.op "bmm"(%weights, %h) : (!scores, !h) -> !h
   sb.next_token %3 from %tokens axis 1 length 4 : !h, !tokens
 
+  // CHECK-NEXT: sees [3, 3, 3, 3]
+  %cache = sb.input : tensor<0xf32>
+  %keys = sb.op "cat"([%cache, %h], dim = -2) : (tensor<0xf32>, !h) -> !h
+  %open = sb.op "scaled_dot_product_attention"(%h, %keys, %keys) : (!h, !h, !h) -> !h
+  sb.next_token %open from %tokens axis 1 length 4 : !h, !tokens
+
   // CHECK-NEXT: sees []
   %4 = sb.op "mine::mixer"(%h) : (!h) -> !h
   sb.next_token %4 from %tokens axis 1 length 4 : !h, !tokens

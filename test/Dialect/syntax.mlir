@@ -67,6 +67,8 @@ sb.program version 1 recorded {
   sb.next_token %a from %w axis 0 length 4 ignored [3] : !v, !v
   // CHECK: sb.pattern %[[W]] begin [0] end [2]
   sb.pattern %w begin [0] end [2] : !v
+  // CHECK: sb.schedule awaited
+  sb.schedule awaited
   // CHECK: sb.output(
   sb.output(%either : !v)
 }

@@ -31,6 +31,8 @@ CUTS = {
     "outer scope": "with torch.no_grad():  # here\n with torch.no_grad():\n  x + 1\n h = a(x)",
     "assigned data": "h = torch.zeros(4, 3)\nh.data = a(x)  # here",
     "write under no_grad": "h, y = x * 1, a(x)\nwith torch.no_grad():  # here\n    h += y",
+    "only printed later": "h, extra = x, a(x)  # here\nif step > 100:\n    print(extra)",
+    "behind a flag": "h = a(x)\nif a.training:\n    h = h.detach()  # here",
     "comparison": "h = (a(x) > 0).float()  # here",
     "sample": "h = torch.distributions.Normal(a(x), 1.0).sample()  # here",
     "checkpoint": "h = torch.utils.checkpoint.checkpoint(a, x, use_reentrant=True)  # here",
@@ -48,6 +50,9 @@ PATHS = {
     "compiled": "h = torch.compile(a, fullgraph=True)(x)",
     "default device": "with torch.device('cpu'):\n    h = a(x)",
     "unflatten": "h = a(x).flatten().unflatten(0, (4, 3))",
+    "warm-up detach": "h = a(x)\nif step < 100:\n    h = h.detach()",
+    "warm-up switch": "with torch.set_grad_enabled(step >= 100):\n    h = a(x)",
+    "used later": "h, extra = x, a(x)\nif step > 100:\n    h = h + extra",
     "printed": "h = a(x)\nprint(h, f'{h.sum():.2f}')",
 }
 

@@ -419,7 +419,7 @@ def Sb_OutputOp : Sb_Op<"output"> {
 }
 
 //===----------------------------------------------------------------------===//
-// Facts derived from data
+// Facts derived from data and source
 //===----------------------------------------------------------------------===//
 
 def Sb_NextTokenOp : Sb_Op<"next_token"> {
@@ -441,6 +441,17 @@ def Sb_NextTokenOp : Sb_Op<"next_token"> {
     (`ignored` $ignored^)? attr-dict `:` type($prediction) `,` type($input)
   }];
   let hasVerifier = 1;
+}
+
+def Sb_ScheduleOp : Sb_Op<"schedule"> {
+  let summary = "Source lines that are meant to behave differently later";
+  let description = [{
+    The lines of its location run behind a threshold, such as `if epoch < 2`. With
+    `awaited`, they assign a variable that is computed with only in a branch that
+    has not run.
+  }];
+  let arguments = (ins UnitAttr:$awaited);
+  let assemblyFormat = "(`awaited` $awaited^)? attr-dict";
 }
 
 def Sb_PatternOp : Sb_Op<"pattern"> {

@@ -198,6 +198,9 @@ class Emitter:
         text = f"sb.step {self._list(node.operands)}" + _flag("closure", facts.pop("closure", None))
         self._finish(node, text + self._attributes(**facts))
 
+    def _schedule(self, node: Node) -> None:
+        self._finish(node, "sb.schedule" + _flag("awaited", node.facts["awaited"]))
+
     def _clip_grad(self, node: Node) -> None:
         if node.operands:
             self._finish(node, f"sb.clip_grad{self._typed(node.operands)}")

@@ -21,8 +21,10 @@ from sbopt.recorder.models import Models
 from sbopt.recorder.naming import Names
 from sbopt.recorder.observe import observe_gradient, observe_start
 from sbopt.recorder.ops import Ops
+from sbopt.recorder.schedules import find_awaited, find_scheduled
 from sbopt.recorder.sequences import Sequences
 from sbopt.recorder.source import Sources
+from sbopt.recorder.stacks import Stack
 from sbopt.recorder.state import Hooks, State
 from sbopt.recorder.steps import Steps
 from sbopt.session import Stop
@@ -172,6 +174,11 @@ class Recorder:
         for leaf in leaves:
             _drop_idle_source(leaf)
         sources = Sources(state.stacks.codes_seen())
+        for script in sources.scripts():
+            awaited = find_awaited(script, state.stacks.lines_run(script.path))
+            for is_awaited, places in ((False, find_scheduled(script)), (True, awaited)):
+                for place in places:
+                    state.graph.add_event("schedule", Stack([place]), [], awaited=is_awaited)
         names = Names(self._models.records, leaves, sources)
         members = (value for record in names.modules for value in record.tensors.values())
         nodes = state.graph.collect(value.node for value in members if value.leaf)

@@ -3,7 +3,7 @@
 import ast
 import functools
 import linecache
-import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from types import CodeType
 
@@ -15,7 +15,11 @@ _JUMPS = (ast.Return, ast.Continue, ast.Break)
 _SETTLED_NAMES = frozenset({"self", "len", "range", "isinstance", "hasattr", "getattr", "__name__"})
 
 
-class _File:
+def _is_installed(path: str) -> bool:
+    return "-packages/" in path or path.startswith(sysconfig.get_path("stdlib"))
+
+
+class SourceFile:
     def __init__(self, path: str) -> None:
         self.path = path
         try:
@@ -41,7 +45,7 @@ class _File:
         return Position(function, self.path, node.lineno, node.col_offset + 1, *end)
 
 
-def _names(node: ast.AST) -> set[str]:
+def names_in(node: ast.AST) -> set[str]:
     return {found.id for found in ast.walk(node) if isinstance(found, ast.Name)}
 
 
@@ -69,7 +73,7 @@ def _counts_up(iterable: ast.expr) -> bool:
     return False
 
 
-def _deciders(file: _File, mention: ast.AST) -> tuple[list[ast.AST], set[str]]:
+def _deciders(file: SourceFile, mention: ast.AST) -> tuple[list[ast.AST], set[str]]:
     """What decides whether the mention runs or what it picks, and the loop counters about it."""
     deciders: list[ast.AST] = []
     counters: set[str] = set()
@@ -86,9 +90,9 @@ def _deciders(file: _File, mention: ast.AST) -> tuple[list[ast.AST], set[str]]:
                 deciders.append(parent.func)
         elif isinstance(parent, _COMPREHENSIONS):
             deciders += [test for loop in parent.generators for test in loop.ifs]
-            counters.update(*(_names(g.target) for g in parent.generators if _counts_up(g.iter)))
+            counters.update(*(names_in(g.target) for g in parent.generators if _counts_up(g.iter)))
         elif isinstance(parent, ast.For):
-            counters |= _names(parent.target) if _counts_up(parent.iter) else set()
+            counters |= names_in(parent.target) if _counts_up(parent.iter) else set()
             if child is parent.iter:
                 deciders += [n.test for n in ast.walk(parent) if isinstance(n, ast.If | ast.IfExp)]
         body = getattr(parent, "body", None)
@@ -106,15 +110,17 @@ def _deciders(file: _File, mention: ast.AST) -> tuple[list[ast.AST], set[str]]:
 class Sources:
     def __init__(self, codes_seen: list[CodeType]) -> None:
         self._ran = {(code.co_filename, code.co_name) for code in codes_seen}
-        self._scripts = sorted(
-            {path for path, _ in self._ran if not path.startswith((sys.prefix, sys.base_prefix))}
-        )
-        self._file = functools.cache(_File)
+        self._scripts = sorted({path for path, _ in self._ran if not _is_installed(path)})
+        self._file = functools.cache(SourceFile)
         self.find_mention: Callable[[type | None, str], str | None] = functools.cache(
             self._find_mention
         )
 
-    def _class_nodes(self, cls: type) -> Iterator[tuple[_File, ast.AST]]:
+    def scripts(self) -> list[SourceFile]:
+        """The user's own files that have run."""
+        return [self._file(path) for path in self._scripts]
+
+    def _class_nodes(self, cls: type) -> Iterator[tuple[SourceFile, ast.AST]]:
         """Everything in the definitions of a class and its bases, except PyTorch's own."""
         for base in cls.__mro__:
             codes = (getattr(member, "__code__", None) for member in vars(base).values())
@@ -125,7 +131,7 @@ class Sources:
                     if isinstance(node, ast.ClassDef) and node.name == base.__name__:
                         yield from ((file, inner) for inner in ast.walk(node))
 
-    def _mentions(self, cls: type | None, name: str) -> Iterator[tuple[_File, ast.AST]]:
+    def _mentions(self, cls: type | None, name: str) -> Iterator[tuple[SourceFile, ast.AST]]:
         for file, node in self._class_nodes(cls) if cls else ():
             match node:
                 case ast.Attribute(value=owner, attr=attr, ctx=ast.Load()):
@@ -134,7 +140,7 @@ class Sources:
                 case _ if _computed_attribute(node, name):
                     yield file, node
         # From outside, only a call counts: the training loop also hands modules to optimizers.
-        for file in map(self._file, self._scripts):
+        for file in self.scripts():
             for node in file.nodes:
                 if isinstance(node, ast.Call):
                     callee = node.func.value if isinstance(node.func, ast.Subscript) else node.func
@@ -155,7 +161,7 @@ class Sources:
             deciders, counters = _deciders(file, node)
             if key := _computed_attribute(node, name):
                 deciders.append(key)
-            names = {found for decider in deciders for found in _names(decider)}
+            names = {found for decider in deciders for found in names_in(decider)}
             # Outside the model, a loop counts steps or epochs, and so differs between calls.
             settled = _SETTLED_NAMES | (counters if file.enclosing(node, ast.ClassDef) else set())
             if (file.path, function) not in self._ran:

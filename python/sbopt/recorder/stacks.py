@@ -120,5 +120,15 @@ class Stacks:
             frame = frame.f_back
         return self.capture(frame)
 
+    def lines_run(self, file: str) -> set[int]:
+        """The lines of a file that have run an op."""
+        frames = {
+            frame
+            for stack in self._known.values()
+            for frame in stack.frames
+            if not isinstance(frame, Position) and frame[0].co_filename == file
+        }
+        return {position_of(frame).line for frame in frames}
+
     def codes_seen(self) -> list[CodeType]:
         return [code for wanted, code in self._wanted.values() if wanted]

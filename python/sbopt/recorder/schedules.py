@@ -1,0 +1,83 @@
+"""Finds, in the user's scripts, code that is meant to behave differently later in training."""
+
+import ast
+from collections.abc import Iterator
+
+from sbopt.recorder.source import SourceFile, names_in
+from sbopt.recorder.stacks import Position
+
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
+
+
+def _is_threshold(test: ast.AST) -> bool:
+    """As in `epoch < WARMUP`: a plain variable or attribute against a limit."""
+    return any(
+        isinstance(node, ast.Compare)
+        and isinstance(node.ops[0], _ORDERINGS)
+        and not any(isinstance(inner, ast.Call) for inner in ast.walk(node))
+        and not all(name.isupper() for name in names_in(node))
+        for node in ast.walk(test)
+    )
+
+
+def _trains(node: ast.AST) -> bool:
+    calls = (inner.func for inner in ast.walk(node) if isinstance(inner, ast.Call))
+    return any(isinstance(f, ast.Attribute) and f.attr in ("backward", "step") for f in calls)
+
+
+def find_scheduled(file: SourceFile) -> Iterator[Position]:
+    """Branches behind a threshold, and calls that are given one as a switch."""
+    for node in file.nodes:
+        match node:
+            case ast.If(test=test) | ast.IfExp(test=test):
+                if _is_threshold(test) and not _trains(node):
+                    yield file.position(node)
+            case ast.With(items=items):
+                yield from (
+                    file.position(node)._replace(
+                        end_line=item.context_expr.end_lineno or 0, end_column=0
+                    )
+                    for item in items
+                    if _is_switch(item.context_expr)
+                )
+            case ast.Call(keywords=keywords):
+                if any(k.arg == "create_graph" and _is_threshold(k.value) for k in keywords):
+                    yield file.position(node)
+
+
+def _is_switch(manager: ast.expr) -> bool:
+    match manager:
+        case ast.Call(args=[test]) | ast.IfExp(test=test):
+            return _is_threshold(test)
+    return False
+
+
+def find_awaited(file: SourceFile, lines_run: set[int]) -> Iterator[Position]:
+    """Assignments to a variable that is computed with only in a branch that has not run."""
+
+    def scope_of(node: ast.AST) -> ast.AST:
+        return next(parent for parent, _ in file.ancestors(node) if isinstance(parent, _SCOPES))
+
+    waiting: dict[tuple[ast.AST, str], bool] = {}
+    for node in file.nodes:
+        if not (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)):
+            continue
+        around = [parent for parent, _ in file.ancestors(node)]
+        statement = next(parent for parent in around if isinstance(parent, ast.stmt))
+        if isinstance(statement, ast.Expr) and not _trains(statement):
+            continue  # printing, logging
+        branches = [parent for parent in around if isinstance(parent, ast.If | ast.IfExp)]
+        varies = any(
+            not all(name.isupper() or name == "__name__" for name in names_in(branch.test))
+            for branch in branches
+        )
+        idle = varies and (node.lineno not in lines_run or isinstance(branches[0], ast.IfExp))
+        key = scope_of(node), node.id
+        waiting[key] = waiting.get(key, True) and idle
+
+    for node in file.nodes:
+        if isinstance(node, ast.Assign) and node.lineno in lines_run:
+            targets = (name for target in node.targets for name in names_in(target))
+            if any(waiting.get((scope_of(node), name)) for name in targets):
+                yield file.position(node)
