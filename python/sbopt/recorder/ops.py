@@ -50,8 +50,18 @@ class Ops(private.DispatchMode):
             self._host.record_implicit_escape(args[0], result)
         elif callee == "lift_fresh":
             self._host.record_fresh(result)
+        elif signature.is_view and result is args[0] and self._reshape_leaf(callee, result):
+            return
         elif signature.writes or next(tensors_in(result), None) is not None:
             self._add(signature, args, kwargs, list(tensors_in(result)))
+
+    def _reshape_leaf(self, callee: str, tensor: torch.Tensor) -> bool:
+        """After `weight.t_()` under no_grad, `weight` is still the same parameter."""
+        value = self._state.tensors.peek(tensor)
+        if value is None or value.leaf is None or callee.startswith("set_"):
+            return False
+        value.type = type_of(tensor)
+        return True
 
     def _is_bookkeeping(self, source: torch.Tensor, copy: torch.Tensor) -> bool:
         """Autograd detaches tensors to save and restore them. Such a copy is the original."""
