@@ -141,7 +141,8 @@ class Ops(private.DispatchMode):
             and any(value.tracked for value in operands)
         )
         for index, output in enumerate(outputs):
-            if index < len(written) and len(written) == len(outputs):
+            # `rrelu_with_noise` writes one tensor and returns another, which is new.
+            if index < len(written) and state.tensors.peek(output):
                 # The tensor stays the same object, unless `out=` gave it a new shape.
                 value = node.add_result(type_of(output), written[index].memory)
                 if value.type == written[index].type:
