@@ -58,8 +58,9 @@ class Tensors:
             value = self._graph.add("input", stack, []).add_result(type_of(tensor))
             self.bind(tensor, value)
         if tensor.requires_grad and not value.tracked:
-            # Views taken under no_grad claim to be leaves too, but collect nothing.
-            if tensor.is_leaf and not (private.is_view(tensor) and not value.is_data):
+            # Views taken under no_grad claim to be leaves too, but collect nothing. Once
+            # their base has changed, even asking raises.
+            if not (private.is_view(tensor) and not value.is_data) and tensor.is_leaf:
                 return self.add_leaf(tensor, value.node.stack, value).value
             value.tracked = True
         return value
