@@ -69,7 +69,8 @@ class Tensors:
         """The tensor as an operand."""
         value = self.value_of(tensor, stack)
         leaf = value.leaf
-        if leaf is None or tensor.requires_grad:
+        # A frozen leaf that was written to may require a gradient through that history.
+        if leaf is None or (tensor.requires_grad and (leaf.frozen is None or tensor.is_leaf)):
             return value
         if leaf.frozen is None or leaf.frozen.type != value.type:
             node = self._graph.add("freeze", stack, [value])
