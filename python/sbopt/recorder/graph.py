@@ -134,11 +134,13 @@ class Graph:
         if node.depth > _MAX_DEPTH or len(node.operands) > _MAX_OPERANDS:
             node.forget_history()
 
-    def add_write(self, node: Node, target: Value) -> None:
+    def add_write(self, node: Node, target: Value, *, tracked: bool) -> None:
         memory = target.memory
         if memory.owner:
             harmless = (Origin.DATA, memory.owner)
-            if self.training or any(v.memory.origin not in harmless for v in node.operands):
+            # A write that autograd sees is no initialisation.
+            is_work = self.training or tracked
+            if is_work or any(v.memory.origin not in harmless for v in node.operands):
                 memory.writes.append(node)
             return
         memory.absorb(node.operands)

@@ -154,7 +154,7 @@ class Ops(private.DispatchMode):
             state.tensors.bind(output, value)
 
         for target in written:
-            state.graph.add_write(node, target)
+            state.graph.add_write(node, target, tracked=tracked)
             owner = target.memory.owner
             if owner and any(value.memory.from_gradient for value in operands):
                 self.on_gradient_write(owner)
