@@ -239,6 +239,8 @@ def observe_gradient(leaf: Leaf, parameter: torch.Tensor) -> None:
         return
     if gradient.is_sparse:
         gradient = gradient.coalesce().values()
+    elif gradient.layout != torch.strided and not gradient.is_mkldnn:
+        gradient = gradient.values()
     if type(gradient) is torch.Tensor and not gradient.is_meta and gradient.numel():
         largest = float(torch.linalg.vector_norm(gradient.detach(), float("inf")))
         leaf.observed["gradient_max"] = float(f"{largest:.0e}")
