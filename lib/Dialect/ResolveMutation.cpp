@@ -51,6 +51,7 @@ private:
 
   void resolve(Operation *op);
   void resolveAten(AtenOp op);
+  void resolveDetachInPlace(AtenOp op, Cell *cell);
   void resolveBackward(BackwardOp op);
   void resolveClear(ClearGradOp op);
   void resolveRegions(Operation *op);
@@ -197,6 +198,11 @@ void Resolver::resolveAten(AtenOp op) {
   bool inPlace = isInPlace(op.getCallee());
   op.setCallee(getFunctionalName(op.getCallee()));
   if (rule.view && !operands.empty()) {
+    if (inPlace && rule.cut == Cut::Detach && op.getNumResults() == 1)
+      return resolveDetachInPlace(op, operands.front());
+    // `t_()` keeps the tensor's history even with gradients off.
+    if (inPlace)
+      op.removeNoGradAttr();
     for (OpResult result : op.getResults())
       addView(result, operands.front(), /*computed=*/true,
               op.getNoGrad() || rule.cut != Cut::None);
@@ -239,6 +245,24 @@ void Resolver::resolveAten(AtenOp op) {
   for (auto [index, result] :
        llvm::zip(hidden, op.getResults().drop_front(firstAdded)))
     store(index, result);
+}
+
+/// The tensor loses its history, but its views stay its views: they keep theirs
+/// until the next write, which may also give the tensor a new one.
+void Resolver::resolveDetachInPlace(AtenOp op, Cell *cell) {
+  cells[op.getResult(0)] = cell;
+  // PyTorch refuses this on a view, so a parent is the same tensor earlier on.
+  for (Cell *at = cell; at; at = at->detached ? nullptr : at->parent) {
+    Operation *detach = op;
+    if (at != cell) {
+      detach = builder.clone(*op);
+      detach->setOperand(0, at->value);
+      detach->getResult(0).setType(at->value.getType());
+    }
+    if (changes)
+      changes->insert({at, *at});
+    at->value = detach->getResult(0);
+  }
 }
 
 void Resolver::resolveBackward(BackwardOp op) {
