@@ -47,6 +47,30 @@ std::optional<OpRule> sb::lookupRule(StringRef callee) {
   return rule;
 }
 
+/// Some derivatives depend on the dtype of the first result.
+static void applyResultType(AtenOp op, OpRule &rule) {
+  if (op.getResults().empty())
+    return;
+  mlir::Type type =
+      cast<mlir::TensorType>(op.getResult(0).getType()).getElementType();
+  bool isComplex = isa<mlir::ComplexType>(type);
+  StringRef name = withoutOverload(op.getCallee());
+  if (isComplex && name.contains("sgn"))
+    rule.zero = {};
+  if (isa<mlir::FloatType>(type) && name == "_linalg_slogdet")
+    rule.cutResults = {0, 2, 3};
+  // A comparison in place: autograd sends zeros back from `eq_`, and does not
+  // notice `logical_not_` at all.
+  if (isa<mlir::FloatType>(type) && rule.cut == Cut::Comparison &&
+      !op.getCallee().ends_with("out")) {
+    rule.cutResults = {};
+    if (name.starts_with("logical_"))
+      rule.constant = Slots::from(1);
+    else
+      rule.zero = Slots::from(0);
+  }
+}
+
 OpRule sb::getRule(AtenOp op) {
   OpRule rule = lookupRule(op.getCallee()).value_or(OpRule());
   if (!op.getString("rounding_mode").empty()) {
@@ -54,8 +78,13 @@ OpRule sb::getRule(AtenOp op) {
     rule.math = Math::Unknown;
   }
   // Running statistics change only in training.
-  if (op.getInteger("training") == 0)
+  if (rule.axes == axes::batchNorm && op.getInteger("training") == 0)
     rule.hiddenWrites = {};
+  // A norm of order 0 counts elements, and its backward returns None.
+  if (rule.family == Family::Sum &&
+      (op.getNumber("ord") == 0 || op.getNumber("p") == 0))
+    rule.constant = {0};
+  applyResultType(op, rule);
   return rule;
 }
 

@@ -84,7 +84,18 @@ void Table::addArithmetic() {
       special_modified_bessel_i1 special_modified_bessel_k0
       special_modified_bessel_k1 copysign frexp _standard_gamma)")
       .pointwise();
-  row("copysign").zero({1});
+  row("copysign nextafter").zero({1});
+  row("rrelu_with_noise").hiddenWrites({1});
+  row(R"(special_airy_ai special_spherical_bessel_j0 special_scaled_modified_bessel_k0
+      special_scaled_modified_bessel_k1 special_hermite_polynomial_h
+      special_hermite_polynomial_he special_laguerre_polynomial_l
+      special_legendre_polynomial_p special_chebyshev_polynomial_t
+      special_chebyshev_polynomial_u special_chebyshev_polynomial_v
+      special_chebyshev_polynomial_w special_shifted_chebyshev_polynomial_t
+      special_shifted_chebyshev_polynomial_u special_shifted_chebyshev_polynomial_v
+      special_shifted_chebyshev_polynomial_w)")
+      .pointwise()
+      .cut(Cut::Opaque);
   row("add").pointwise().math(Math::Add);
   row("sub subtract").pointwise().math(Math::Subtract);
   row("rsub").pointwise().math(Math::ReverseSubtract);
@@ -143,6 +154,7 @@ void Table::addFactories() {
   row(R"(arange range linspace logspace eye rand randn randint randperm tril_indices
       triu_indices hann_window hamming_window blackman_window bartlett_window
       kaiser_window fft_fftfreq fft_rfftfreq)");
+  row("linspace logspace").constant(all);
   row(R"(zeros ones full empty empty_strided empty_permuted scalar_tensor
       _efficientzerotensor)")
       .math(Math::Constant);
@@ -183,8 +195,10 @@ void Table::addMoves() {
       tensor_split)")
       .view(axes::pickAlongFirst);
   row("view_as_real view_as_complex").view(axes::appendAxis);
-  row("as_strided diagonal unfold movedim swapaxes values _values")
+  row("as_strided diagonal unfold movedim swapaxes values _values resize_as")
       .view(nullptr);
+  row("resize_as").shapeOnly({1});
+  row("_values").cut(Cut::Opaque);
   row("view.dtype").view(nullptr).math(Math::Unknown).cut(Cut::IntegerCast);
 
   row("clone _lazy_clone _to_copy to type_as _pin_memory")
@@ -214,7 +228,8 @@ void Table::addMoves() {
   row(R"(masked_select masked_scatter take put index_put _index_put_impl
       _unsafe_index_put as_strided_scatter diagonal_scatter diag_embed diag block_diag
       rot90 tile repeat_interleave hstack vstack pad _pack_padded_sequence _to_dense
-      _to_sparse _coalesce)")
+      _to_sparse _to_sparse_csr _to_sparse_csc _to_sparse_bsr _to_sparse_bsc _coalesce
+      _reshape_copy)")
       .moves(nullptr);
   row("repeat_interleave.Tensor").cut(Cut::Indices);
   row("_pack_padded_sequence").cut(Cut::Indices, {1});
@@ -315,6 +330,8 @@ void Table::addLayers() {
       _batch_norm_no_update)")
       .math(Math::Affine)
       .cut(Cut::Opaque, Slots::from(1));
+  // The statistics that these two return are differentiable.
+  row("native_group_norm _fused_rms_norm").cut(Cut::None, {});
   row("rms_norm instance_norm batch_norm").composite();
 
   row("scaled_dot_product_attention")
@@ -409,7 +426,13 @@ void Table::addOthers() {
       fake_quantize_per_channel_affine_cachemask
       _fake_quantize_learnable_per_tensor_affine
       _fake_quantize_learnable_per_channel_affine
-      _amp_foreach_non_finite_check_and_unscale _amp_update_scale)");
+      _amp_foreach_non_finite_check_and_unscale _amp_update_scale linalg_polar
+      linalg_matrix_sqrth _sparse_log_softmax _sparse_mm_reduce_impl
+      _unsafe_masked_index _unsafe_masked_index_put_accumulate conv_tbc)");
+  // Permutations, factors kept for backward, and singular values.
+  row("linalg_lu lu_unpack").cut(Cut::Opaque, {0});
+  row("_linalg_det _linalg_solve_ex").cut(Cut::Opaque, Slots::from(1));
+  row("_linalg_slogdet linalg_lstsq").cut(Cut::Opaque, Slots::from(2));
   row("c10d::allreduce_ c10d::broadcast_").perElement().hiddenWrites({0});
 }
 
