@@ -41,6 +41,8 @@ def observe_gradient(leaf: Leaf, parameter: torch.Tensor) -> None:
         return
     if gradient.is_sparse:
         gradient = gradient.coalesce().values()
+    elif gradient.layout != torch.strided and not gradient.is_mkldnn:
+        gradient = gradient.values()
     leaf.observed["gradient_max"] = (
         _one_digit(torch.linalg.vector_norm(gradient.detach(), math.inf))
         if is_plain(gradient)

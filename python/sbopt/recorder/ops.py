@@ -55,6 +55,8 @@ class Ops(private.DispatchMode):
             self._host.record_implicit_escape(args[0], result)
         elif callee == "lift_fresh":
             self._host.record_fresh(result)
+        elif signature.is_view and result is args[0] and self._reshape_leaf(callee, result):
+            return
         elif signature.writes or next(tensors_in(result), None) is not None:
             outputs = list(tensors_in(result))
             self._note_sequences(self._add(signature, args, kwargs, outputs), args, kwargs, outputs)
@@ -70,6 +72,14 @@ class Ops(private.DispatchMode):
         if signature and not node.facts["no_grad"] and not signature.is_view:
             ordered = [argument for _, _, argument in signature.bind(args, kwargs)]
             self._sequences.note(signature.role, node, ordered, outputs)
+
+    def _reshape_leaf(self, callee: str, tensor: torch.Tensor) -> bool:
+        """After `weight.t_()` under no_grad, `weight` is still the same parameter."""
+        value = self._state.tensors.peek(tensor)
+        if value is None or value.leaf is None or callee.startswith("set_"):
+            return False
+        value.type = type_of(tensor)
+        return True
 
     def _is_bookkeeping(self, source: torch.Tensor, copy: torch.Tensor) -> bool:
         """Autograd detaches tensors to save and restore them. Such a copy is the original."""
@@ -149,7 +159,8 @@ class Ops(private.DispatchMode):
             and any(value.tracked for value in operands)
         )
         for index, output in enumerate(outputs):
-            if index < len(written) and len(written) == len(outputs):
+            # `rrelu_with_noise` writes one tensor and returns another, which is new.
+            if index < len(written) and state.tensors.peek(output):
                 # The tensor stays the same object, unless `out=` gave it a new shape.
                 value = node.add_result(type_of(output), written[index].memory)
                 if value.type == written[index].type:
@@ -161,7 +172,7 @@ class Ops(private.DispatchMode):
             state.tensors.bind(output, value)
 
         for target in written:
-            state.graph.add_write(node, target)
+            state.graph.add_write(node, target, tracked=tracked)
             owner = target.memory.owner
             if owner and any(value.memory.from_gradient for value in operands):
                 self.on_gradient_write(owner)

@@ -69,8 +69,9 @@ class Tensors:
             value = self._graph.add("input", stack, []).add_result(type_of(tensor))
             self.bind(tensor, value)
         if tensor.requires_grad and not value.tracked:
-            # Views taken under no_grad claim to be leaves too, but collect nothing.
-            if tensor.is_leaf and not (private.is_view(tensor) and not value.is_data):
+            # Views taken under no_grad claim to be leaves too, but collect nothing. Once
+            # their base has changed, even asking raises.
+            if not (private.is_view(tensor) and not value.is_data) and tensor.is_leaf:
                 return self.add_leaf(tensor, value.node.stack, value).value
             value.tracked = True
         return value
@@ -79,7 +80,8 @@ class Tensors:
         """The tensor as an operand."""
         value = self.value_of(tensor, stack)
         leaf = value.leaf
-        if leaf is None or tensor.requires_grad:
+        # A frozen leaf that was written to may require a gradient through that history.
+        if leaf is None or (tensor.requires_grad and (leaf.frozen is None or tensor.is_leaf)):
             return value
         if leaf.frozen is None or leaf.frozen.type != value.type:
             node = self._graph.add("freeze", stack, [value])
