@@ -1,6 +1,7 @@
 # Prefers clang 22, lld and ccache where the user has not chosen otherwise. Runs before project().
 
-if(NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+# pip's build always sets CXX, to the compiler that built Python; that is no choice of the user's.
+if(NOT CMAKE_CXX_COMPILER AND (NOT DEFINED ENV{CXX} OR (SKBUILD AND NOT "$ENV{CXX}" MATCHES clang)))
   find_program(SB_CLANGXX NAMES clang++-22 clang++)
   find_program(SB_CLANG NAMES clang-22 clang)
   if(SB_CLANGXX AND SB_CLANG)

@@ -152,7 +152,8 @@ void GradientState::Replay::edit(AtenOp op, Value result, Value holder) {
   // What has no known arithmetic may decide to skip the step, as a loss scaler
   // does.
   if (rule.math == Math::Unknown)
-    markRead(holder);
+    for (Contribution *contribution : stores[holder].held)
+      contribution->vetted = true;
   // Scaling a gradient that was applied is momentum kept by hand.
   if (!stores[holder].hasFresh() && rule.math == Math::Multiply &&
       op.getInputs().size() == 1)
@@ -202,6 +203,7 @@ void GradientState::Replay::visit(Operation *op) {
         assigned.insert(setGrad.getOf());
       })
       .Case([&](ClipGradOp clip) {
+        state.clips.push_back({op});
         for (Value tensor : clip.getOf())
           if (ParameterOp parameter = flow.getParameter(tensor))
             addToClip(op, parameter);

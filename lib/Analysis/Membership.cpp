@@ -50,6 +50,14 @@ void Membership::findStale(Facts &facts) {
     NnModuleOp model = getModel(parameter, tree);
     return parameter.getName().drop_front(model ? model.getPath().size() : 0);
   };
+  // A parameter may be replaced after it has trained for a while.
+  DenseSet<Operation *> current;
+  const auto &contributions = facts.get<GradientState>().getContributions();
+  for (const Contribution &contribution : contributions)
+    if (facts.getStep(contribution.backward) ==
+        facts.getStep(contributions.back().backward))
+      current.insert(contribution.parameter);
+
   // A model that was built or copied again has the same names, in another
   // model.
   llvm::StringMap<ParameterOp> namesakes;
@@ -58,7 +66,8 @@ void Membership::findStale(Facts &facts) {
       namesakes.try_emplace(nameInModel(orphan), orphan);
 
   for (ParameterOp parameter : facts.getOps<ParameterOp>()) {
-    if (!tree.isTrained(parameter) || flow.getFlow(parameter) != Flow::None)
+    if (!tree.isTrained(parameter) || current.contains(parameter) ||
+        (!parameter.getReplaced() && flow.getFlow(parameter) != Flow::None))
       continue;
     NnModuleOp model = getModel(parameter, tree);
     ParameterOp namesake = namesakes.lookup(nameInModel(parameter));

@@ -90,6 +90,10 @@ std::optional<ZeroCause> ZeroFlow::classify(const Edge &edge) const {
   if (edge.kind == Edge::Zero)
     return ZeroCause{ZeroCause::Flat, op};
   OpRule rule = getRule(op);
+  std::optional<double> low = op.getNumber("min");
+  std::optional<double> high = op.getNumber("max");
+  if (rule.math == Math::Clamp && low && high && *low > *high)
+    return ZeroCause{ZeroCause::Flat, op};
   if (edge.source == op.getArgument(0) && normalizesOne(op, rule))
     return ZeroCause{ZeroCause::Singleton, op};
   if (Value keys = op.getArgument(1);

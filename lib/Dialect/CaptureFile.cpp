@@ -39,6 +39,7 @@ llvm::Expected<Buffer> sb::openCapture(StringRef path) {
 llvm::Expected<Capture> sb::parseCapture(Buffer buffer, MLIRContext &context) {
   std::string path = buffer->getBufferIdentifier().str();
   bool binary = isBytecode(buffer->getMemBufferRef());
+  std::string place = path;
   std::string cause;
   ScopedDiagnosticHandler keepFirst(&context, [&](Diagnostic &diagnostic) {
     if (!cause.empty())
@@ -46,7 +47,7 @@ llvm::Expected<Capture> sb::parseCapture(Buffer buffer, MLIRContext &context) {
     cause = diagnostic.str();
     auto where = dyn_cast<FileLineColLoc>(diagnostic.getLocation());
     if (where && !binary && where.getFilename() == path)
-      cause = formatv("line {0}: {1}", where.getLine(), cause);
+      place = formatv("{0}:{1}:{2}", path, where.getLine(), where.getColumn());
   });
   context.loadDialect<SbDialect>();
   llvm::SourceMgr sources;
@@ -54,11 +55,12 @@ llvm::Expected<Capture> sb::parseCapture(Buffer buffer, MLIRContext &context) {
   Capture capture = parseSourceFile<ModuleOp>(sources, &context);
   if (capture && !capture->getOps<ProgramOp>().empty())
     return capture;
-  if (StringRef(cause).contains("format version"))
-    return problem(path, cause);
-  return problem(path,
-                 "the capture is truncated, damaged or from another tool (" +
-                     (capture ? "it holds no sb.program" : cause) + ")");
+  if (capture)
+    return problem(path, "not an sbopt capture (it holds no sb.program)");
+  if (size_t at = cause.find("the capture has format"); at != std::string::npos)
+    return problem(path, cause.substr(at));
+  return problem(place,
+                 cause + " (the capture is invalid, truncated or damaged)");
 }
 
 std::string sb::serializeCapture(ModuleOp capture, bool bytecode) {

@@ -3,10 +3,13 @@
 using namespace mlir;
 using namespace sb;
 
+bool Frame::isInPackage() const {
+  return file.contains("/site-packages/") || file.contains("/dist-packages/");
+}
+
 bool Frame::isLibrary() const {
-  return file.contains("/site-packages/") || file.contains("/dist-packages/") ||
-         file.contains("/lib/python3") || file.contains("/lib64/python3") ||
-         file.starts_with("<frozen ");
+  return isInPackage() || file.contains("/lib/python3") ||
+         file.contains("/lib64/python3") || file.starts_with("<frozen ");
 }
 
 bool Frame::isPyTorch() const { return file.contains("-packages/torch/"); }

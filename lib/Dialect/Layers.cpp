@@ -36,6 +36,28 @@ std::optional<Product> sb::getProduct(AtenOp op) {
   return product.left && product.right ? std::optional(product) : std::nullopt;
 }
 
+int sb::getMixedAxis(AtenOp op) {
+  OpRule rule = getRule(op);
+  Value input = op.getArgument(0);
+  if (rule.math == Math::Divide && op.getCall() == "normalize") {
+    // The divisor is the norm, clamped and expanded.
+    do {
+      Value divisor = op.getInputs().empty() ? nullptr : op.getInputs().back();
+      op = divisor ? divisor.getDefiningOp<AtenOp>() : nullptr;
+    } while (op && getRule(op).axes == axes::pointwise);
+  } else if (rule.axes != axes::mixAlongDim &&
+             rule.axes != axes::scanAlongDim && rule.math != Math::LogSumExp) {
+    return -1;
+  }
+  SmallVector<int64_t> dims =
+      op ? op.getIntegers("dim") : SmallVector<int64_t>();
+  int rank = input ? getRank(input) : 0;
+  if (dims.size() != 1 || dims.front() < -rank || dims.front() >= rank)
+    return -1;
+  return static_cast<int>(dims.front() < 0 ? dims.front() + rank
+                                           : dims.front());
+}
+
 bool sb::isInMultiheadAttention(AtenOp op) {
   return op.getCall() == "multi_head_attention_forward";
 }

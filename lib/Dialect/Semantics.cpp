@@ -109,6 +109,10 @@ std::optional<AxisMap> sb::getAxisMap(AtenOp op) {
 
 Expects sb::getExpectation(AtenOp op, unsigned slot) {
   OpRule rule = getRule(op);
+  // It is recorded as its Python code, which begins by adding noise to the
+  // logits.
+  if (slot == 0 && rule.math == Math::Add && op.getCall() == "gumbel_softmax")
+    return Expects::ClassLogits;
   if (slot == 1 && op.getInteger("log_target").value_or(0))
     return Expects::LogProbabilities;
   return slot == 0 ? rule.first : slot == 1 ? rule.second : Expects::Anything;

@@ -128,8 +128,8 @@ static void printSummary(const Report &report, llvm::raw_ostream &stream) {
     counts.push_back(countOf(notes, "note"));
   stream << "sb: "
          << (counts.empty() ? "nothing found" : llvm::join(counts, ", "))
-         << " in " << countOf(report.steps, "step") << " of "
-         << countOf(report.checkedParameters, "parameter") << "\n";
+         << " in " << (report.steps ? countOf(report.steps, "step") : "a graph")
+         << " of " << countOf(report.checkedParameters, "parameter") << "\n";
   if (report.uncheckedParameters)
     stream << "sb: not checked, because no optimizer stepped them: "
            << countOf(report.uncheckedParameters, "parameter") << "\n";

@@ -86,6 +86,9 @@ struct MeasureCoverage
           !lookupRule(op.getCallee()))
         ++report.unknownOps[op.getCallee().str()];
 
+    if (steps && !report.checkedParameters)
+      report.errors.emplace_back("nothing was checked: every parameter that an "
+                                 "optimizer stepped is frozen");
     if (steps)
       return;
     if (!facts.getProgram().getRecorded()) {

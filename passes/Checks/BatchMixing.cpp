@@ -31,7 +31,8 @@ public:
         batch(facts.get<BatchAxes>()) {}
 
   void checkSequence(AtenOp op, Value input, int timeAxis);
-  void checkSoftmax(AtenOp op);
+  void checkAlongAxis(AtenOp op);
+  void checkEinsum(AtenOp op);
   void checkReshape(AtenOp op);
   void checkClash(AxisLabels::Factors first, AxisLabels::Factors second);
 
@@ -101,12 +102,11 @@ bool Inspector::isPooledOverBatch(AtenOp op, unsigned label) const {
   return pooled;
 }
 
-void Inspector::checkSoftmax(AtenOp op) {
-  std::optional<AxisMap> map = getAxisMap(op);
-  if (!map || map->reach.size() != 1)
-    return;
-  Value input = op.getInputs().front();
-  int axis = map->reach.begin()->first;
+void Inspector::checkAlongAxis(AtenOp op) {
+  Value input = op.getArgument(0);
+  int axis = getMixedAxis(op);
+  Math math = getRule(op).math;
+  bool isSoftmax = math == Math::Softmax || math == Math::LogSoftmax;
   unsigned label = labels.getLabels(input)[axis];
   Batch role = batch.getRole(label);
   Shape shape = getShape(input);
@@ -116,17 +116,36 @@ void Inspector::checkSoftmax(AtenOp op) {
     return (extent.matches(shape[axis]) && !batch.isOnWeights(other)) ||
            llvm::is_contained(labels.getFactors(other).labels, label);
   };
-  if (role < Batch::Likely || sequences.contains(label) ||
-      squeeze(shape).size() < 2 ||
+  if (role < (isSoftmax ? Batch::Likely : Batch::Sole) ||
+      sequences.contains(label) || squeeze(shape).size() < 2 ||
       llvm::count_if(llvm::zip(labels.getLabels(input), shape), isLikeBatch) >
           1 ||
       isPooledOverBatch(op, label))
     return;
-  report(role < Batch::Sole ? Level::Check : Level::Bug,
+  report(role < Batch::Sole || !isSoftmax ? Level::Check : Level::Bug,
          facts.get<ModelTree>().getSite(op),
-         formatv("`{0}` normalises over axis {1} of {2}, which is the batch",
+         formatv("`{0}` runs along axis {1} of {2}, which is the batch",
                  op.getSpelling(), axis, toString(shape)),
-         "normalise along the axis of classes or positions");
+         "use the axis of classes, features or positions");
+}
+
+/// A letter that stands nowhere else is summed over, which a typo does quietly.
+void Inspector::checkEinsum(AtenOp op) {
+  std::optional<AxisMap> map = getAxisMap(op);
+  if (!map)
+    return;
+  for (auto [input, letters] : llvm::zip(op.getInputs(), map->inputs)) {
+    for (auto [letter, label] : llvm::zip(letters, labels.getLabels(input))) {
+      auto has = [&](const AxisMap::Letters &other) {
+        return AxisMap::find(other, letter) >= 0;
+      };
+      if (batch.getRole(label) >= Batch::Sole && !has(map->results[0]) &&
+          llvm::count_if(map->inputs, has) == 1 &&
+          llvm::is_contained(labels.getLabels(op.getResult(0)), label))
+        report(Level::Bug, op.getLoc(), "this sums one operand over the batch",
+               "give the batch axis the same letter in every operand");
+    }
+  }
 }
 
 void Inspector::checkReshape(AtenOp op) {
@@ -192,11 +211,11 @@ void Inspector::checkClash(AxisLabels::Factors first,
 void DetectBatchMixing::check(Facts &facts, Findings &findings) {
   const GradientFlow &flow = facts.get<GradientFlow>();
   Inspector inspector(facts, findings);
-  SmallVector<AtenOp> softmaxes;
+  SmallVector<AtenOp> alongAxis;
   // The last projection into an attention layer, which is that of its values.
   AtenOp projection;
   for (AtenOp op : facts.getOps<AtenOp>()) {
-    Value input = op.getArgument(0);
+    Value input = op.getInputs().empty() ? nullptr : op.getInputs().front();
     if (op.getPart() || !input || !op.getNumResults() ||
         !flow.dependsOnData(input) ||
         llvm::none_of(op.getResults(),
@@ -207,20 +226,22 @@ void DetectBatchMixing::check(Facts &facts, Findings &findings) {
       if (rule.axes == axes::linear && getRank(input) == 3)
         projection = op;
       else if (rule.axes == axes::linear && projection)
-        inspector.checkSequence(projection, projection.getArgument(0), 0);
+        inspector.checkSequence(projection, projection.getInputs().front(), 0);
     } else if (rule.axes == axes::recurrent && getRank(input) >= 2) {
       inspector.checkSequence(op, input,
                               getRank(input) == 3 &&
                                   op.getInteger("batch_first").value_or(0));
+    } else if (rule.axes == axes::einsum) {
+      inspector.checkEinsum(op);
     } else if (rule.axes == axes::reshape) {
       inspector.checkReshape(op);
-    } else if ((rule.math == Math::Softmax || rule.math == Math::LogSoftmax) &&
+    } else if (getMixedAxis(op) >= 0 && rule.math != Math::LogSumExp &&
                flow.getFlow(op.getResult(0)) != Flow::None) {
-      softmaxes.push_back(op);
+      alongAxis.push_back(op);
     }
   }
-  for (AtenOp op : softmaxes)
-    inspector.checkSoftmax(op);
+  for (AtenOp op : alongAxis)
+    inspector.checkAlongAxis(op);
   for (const auto &[first, second] : facts.get<AxisLabels>().getClashes())
     inspector.checkClash(first, second);
 }

@@ -31,6 +31,7 @@ private:
   void checkLossShapes(AtenOp op, Value prediction, Value target);
   bool feedsLayer(Value value);
   bool hasMetTarget(Value prediction) const;
+  bool hasBatchFurtherIn(Value prediction);
 
   Facts &facts;
   Findings &findings;
@@ -41,6 +42,7 @@ private:
   /// For each place that broadcasts a lone target, the first one it saw.
   DenseMap<Location, Value> loneTargets;
   std::optional<DenseSet<Value>> layerInputs;
+  std::optional<DenseSet<unsigned>> fedAxes;
 };
 
 struct DetectBroadcasts
@@ -207,6 +209,25 @@ bool Inspector::hasMetTarget(Value prediction) const {
          rule.first != Expects::Anything;
 }
 
+/// Whether the first axis counts particles or members of an ensemble: the axis
+/// that comes first in the data fed to the model comes later here.
+bool Inspector::hasBatchFurtherIn(Value prediction) {
+  const AxisLabels &labels = facts.get<AxisLabels>();
+  if (!fedAxes) {
+    fedAxes.emplace();
+    for (AtenOp op : facts.getOps<AtenOp>())
+      if (!op.getPart() && op.getNumResults() &&
+          flow.isLearned(op.getResult(0)))
+        for (Value input : op.getInputs())
+          if (!flow.isLearned(input) && flow.dependsOnData(input) &&
+              getRank(input) && getRule(op).family == Family::Other)
+            fedAxes->insert(labels.getLabels(input).front());
+  }
+  AxisLabels::Labels own = labels.getLabels(prediction);
+  auto isFed = [&](unsigned label) { return fedAxes->contains(label); };
+  return !isFed(own.front()) && llvm::any_of(own, isFed);
+}
+
 bool Inspector::checkSingleTarget(AtenOp op, Value prediction, Value target) {
   Shape batch = getShape(prediction);
   Shape single = getShape(target);
@@ -226,7 +247,7 @@ bool Inspector::checkSingleTarget(AtenOp op, Value prediction, Value target) {
 
   SampleOrigin origin = findSampleOrigin(target, hasAxis);
   Level level = Level::Bug;
-  if (origin.kind == SampleOrigin::Statistic)
+  if (origin.kind == SampleOrigin::Statistic || hasBatchFurtherIn(prediction))
     return true;
   if (origin.kind == SampleOrigin::Alone) {
     // A target that stays is a chosen centre. One that is given anew in every

@@ -57,8 +57,8 @@ struct DetectDeadParams
 
 /// A library's model may well have parts that this user has no need of.
 static Level getLevelIfIdle(ParameterOp parameter) {
-  return getCallerFrame(parameter.getLoc()).isLibrary() ? Level::Check
-                                                        : Level::Bug;
+  return getCallerFrame(parameter.getLoc()).isInPackage() ? Level::Check
+                                                          : Level::Bug;
 }
 
 bool Diagnosis::isDead(ParameterOp parameter) const {
@@ -111,8 +111,11 @@ Cause Diagnosis::explainUnused(ParameterOp parameter) {
       if (owner.getAttachedAttr())
         cause.location = owner.getAttachedAttr();
       // A whole model that waits for its turn looks just like a forgotten one.
-      if (owner == owners.back() && !owner.getAttached() && !mention)
-        mention = "configured";
+      if (owner == owners.back() && !owner.getAttached()) {
+        mention = mention.value_or("configured");
+        if (!getFrames(owner.getLoc()).empty())
+          cause.location = owner.getLoc();
+      }
     } else if (owner.getAttachedAttr() && !cause.key) {
       cause.key = owner.getAttachedAttr();
       cause.related = {*cause.key,
@@ -180,8 +183,12 @@ void DetectDeadParams::check(Facts &facts, Findings &findings) {
     group->parameters.push_back(parameter);
   }
 
+  bool hasLoss = !facts.get<GradientFlow>().getLosses().empty();
   for (auto &[cause, parameters] : groups) {
     bool one = parameters.size() == 1;
+    std::string freeze = formatv(
+        "; if this is intended, freeze {0} with `requires_grad_(False)`",
+        one ? "it" : "them");
     auto finding = findings.add(
         cause.level, cause.location,
         {.message = countOf(parameters.size(), "parameter") +
@@ -190,8 +197,7 @@ void DetectDeadParams::check(Facts &facts, Findings &findings) {
          .why = one ? "the optimizer skips it, so it keeps its initial value"
                     : "the optimizer skips them, so they keep their initial "
                       "values",
-         .fix = cause.fix + "; if this is intended, freeze " +
-                (one ? "it" : "them") + " with `requires_grad_(False)`"});
+         .fix = cause.fix + (hasLoss ? freeze : "")});
     finding.addParameters(parameters);
     if (cause.related)
       finding.relate(cause.related->first, cause.related->second);

@@ -27,7 +27,8 @@ static DenseSet<Operation *> findUseful(Facts &facts) {
   DenseSet<Operation *> useful;
   for (Contribution contribution :
        facts.get<GradientState>().getContributions())
-    if (contribution.isUsed() || contribution.backward.getHooked() ||
+    if (contribution.isUsed() || contribution.vetted ||
+        contribution.backward.getHooked() ||
         (!contribution.clear && tree.getFirstStep(contribution.parameter)))
       useful.insert(contribution.backward);
 

@@ -6,6 +6,7 @@
 #include "sb/Analysis/GradientFlow.h"
 #include "sb/Analysis/ModelTree.h"
 #include "sb/Analysis/ValueRange.h"
+#include "sb/Dialect/Layers.h"
 
 namespace sb {
 #define GEN_PASS_DEF_DETECTDOUBLEACTIVATIONS
@@ -23,19 +24,10 @@ struct DetectDoubleActivations
 };
 } // namespace
 
-/// The axis that a softmax or logsumexp normalises, or -1.
-static int normalizedAxis(AtenOp op) {
-  SmallVector<int64_t> dims = op.getIntegers("dim");
-  int rank = op.getArgument(0) ? getRank(op.getArgument(0)) : 0;
-  int64_t axis = dims.empty() ? -1 : dims.front();
-  axis += axis < 0 ? rank : 0;
-  return axis >= 0 && axis < rank ? static_cast<int>(axis) : -1;
-}
-
 /// Whether the second op is known to normalise another axis than the first.
 static bool usesOtherAxis(AtenOp first, AtenOp second, Facts &facts) {
-  int firstAxis = normalizedAxis(first);
-  int secondAxis = normalizedAxis(second);
+  int firstAxis = getMixedAxis(first);
+  int secondAxis = getMixedAxis(second);
   if (firstAxis < 0 || secondAxis < 0 || getRule(first).math != Math::Softmax)
     return false;
   if (first.getResult(0) == second.getArgument(0))
@@ -62,6 +54,11 @@ static bool isLoggedLater(AtenOp op, Facts &facts) {
 static std::optional<Level> judge(AtenOp op, const Range &range, Facts &facts) {
   Expects expects = getExpectation(op, 0);
   Math math = getRule(op).math;
+  // What one library call does inside itself is not the user's doing.
+  if (AtenOp origin = range.origin;
+      op.getCall() && op.getCall() == origin.getCall() &&
+      getCallerFrame(op.getLoc()) == getCallerFrame(origin.getLoc()))
+    return std::nullopt;
   if (expects == Expects::LogLikelihoods)
     return range.low < 0 || isLoggedLater(op, facts)
                ? std::nullopt

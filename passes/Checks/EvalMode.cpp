@@ -82,6 +82,13 @@ void DetectEvalMode::check(Facts &facts, Findings &findings) {
             {facts.get<GradientState>().getBackward(op.getResult(0)), part}))
       continue;
 
+    // Behind frozen weights, the layer belongs to the frozen part.
+    if (!facts.get<Dependence>().isTracked(op.getResult(0)) &&
+        llvm::any_of(tree.getParameters(part), [](ParameterOp parameter) {
+          return parameter.getFrozen();
+        }))
+      continue;
+
     // Switching just the layer is how running statistics are frozen on purpose.
     bool justTheLayer =
         setMode && setMode.getPath() == path && tree.getSite(op) != op.getLoc();

@@ -36,12 +36,17 @@ void DetectIneffectiveClips::check(Facts &facts, Findings &findings) {
     Span place = findings.getBlame().locate(clip.op->getLoc());
     if (effective.contains(place))
       continue;
+    bool empty = isa<ClipGradOp>(clip.op) && !clip.op->getNumOperands();
     findings.add(Level::Bug, clip.op->getLoc(),
                  {.message = "gradient clipping has no effect",
-                  .label = late.contains(place)
+                  .label = empty ? "this is given no parameters"
+                           : late.contains(place)
                                ? "the step has already applied these gradients"
                                : "there are no gradients here yet",
                   .why = "every step applies its gradients unclipped",
-                  .fix = "clip after `backward()` and before `step()`"});
+                  .fix = empty
+                             ? "pass a list, or a new `parameters()`: an "
+                               "iterator can be used only once"
+                             : "clip after `backward()` and before `step()`"});
   }
 }

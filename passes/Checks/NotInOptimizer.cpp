@@ -49,6 +49,9 @@ void DetectNotInOptimizer::check(Facts &facts, Findings &findings) {
   const ModelTree &tree = facts.get<ModelTree>();
   const HandUpdates &byHand = facts.get<HandUpdates>();
   DenseSet<Operation *> resting = findResting(facts);
+  DenseMap<Location, llvm::SmallDenseSet<unsigned>> buildSteps;
+  for (ParameterOp orphan : membership.getOrphans())
+    buildSteps[orphan.getLoc()].insert(facts.getStep(orphan));
   for (ParameterOp orphan : membership.getOrphans()) {
     // A parameter that wraps a computed tensor is the cause of a dead-param.
     if (membership.isSuccessor(orphan) ||
@@ -65,7 +68,11 @@ void DetectNotInOptimizer::check(Facts &facts, Findings &findings) {
     Location location = optimizer.getLoc();
     std::string label = "this optimizer does not have them";
     std::string fix = "build the optimizer after the whole model";
-    if (orphan.getUnregistered() || loose != owners.end()) {
+    if (buildSteps[orphan.getLoc()].size() > 1) {
+      location = orphan.getLoc();
+      label = "they are built anew in every step";
+      fix = "build them once, in `__init__`, before the optimizer";
+    } else if (orphan.getUnregistered() || loose != owners.end()) {
       location =
           loose == owners.end() ? orphan.getLoc() : NnModuleOp(*loose).getLoc();
       label = "`parameters()` does not find what is built here";

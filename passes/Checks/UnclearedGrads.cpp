@@ -4,6 +4,7 @@
 #include "Check.h"
 
 #include "sb/Analysis/GradientState.h"
+#include "sb/Analysis/Membership.h"
 
 namespace sb {
 #define GEN_PASS_DEF_DETECTUNCLEAREDGRADS
@@ -63,6 +64,8 @@ static void checkLeftovers(Facts &facts, Findings &findings) {
 void DetectUnclearedGrads::check(Facts &facts, Findings &findings) {
   for (const Contribution &contribution :
        facts.get<GradientState>().getContributions()) {
+    if (facts.get<Membership>().isStale(contribution.parameter))
+      continue;
     for (auto [index, later] : llvm::enumerate(contribution.steps)) {
       StepOp step = later;
       auto isSameOptimizer = [&](StepOp other) {
@@ -78,7 +81,10 @@ void DetectUnclearedGrads::check(Facts &facts, Findings &findings) {
                          "applied",
                 .why = "`backward()` adds to `.grad`, so each update holds all "
                        "earlier ones and keeps growing",
-                .fix = "call `zero_grad()` for these parameters in every step"})
+                .fix = step.getOptimizerOp().getManual()
+                           ? "set each `.grad` to None after the update"
+                           : "call `zero_grad()` for these parameters in every "
+                             "step"})
           .addParameters(contribution.parameter)
           .relate(BackwardOp(contribution.backward).getLoc(),
                   "they come from here");

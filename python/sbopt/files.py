@@ -10,7 +10,7 @@ from sbopt import native
 
 def _is_special(path: Path) -> bool:
     """A device or a pipe, which has to be written in place."""
-    return path.exists() and not path.is_file()
+    return path.exists() and (not path.is_file() or path.parent == Path("/dev"))
 
 
 def require_writable(name: str) -> None:
@@ -31,16 +31,20 @@ def require_writable(name: str) -> None:
 
 
 def write_whole(name: str, data: bytes) -> None:
-    if _is_special(Path(name)):
-        Path(name).write_bytes(data)
-        return
-    path = Path(name).resolve()
+    try:
+        if _is_special(Path(name)):
+            Path(name).write_bytes(data)
+        else:
+            _replace(Path(name).resolve(), data)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, name) from None
+
+
+def _replace(path: Path, data: bytes) -> None:
     scratch = path.with_name(f".sbopt-{secrets.token_hex(6)}")
     try:
         scratch.write_bytes(data)
         scratch.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, name) from None
     finally:
         scratch.unlink(missing_ok=True)
 

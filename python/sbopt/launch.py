@@ -7,10 +7,13 @@ import runpy
 import shutil
 import sys
 import sysconfig
+import threading
 import traceback
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from sbopt.imports import AfterImport
 from sbopt.session import Session, Stop
@@ -107,9 +110,8 @@ def _print_traceback(error: BaseException) -> None:
     print("".join(report.format()), end="", file=sys.stderr)
 
 
-def launch(target: Target, session: Session) -> None:
+def _run(target: Target, session: Session) -> None:
     """Tells the session if the program did not end well. Ctrl-C passes through."""
-    directory, streams = os.getcwd(), (sys.stdout, sys.stderr)
     try:
         # The script imports PyTorch itself, so what it sets up first takes effect.
         with AfterImport("torch", session.start):
@@ -123,11 +125,37 @@ def launch(target: Target, session: Session) -> None:
             reason = f"status {stop.code}" if isinstance(stop.code, int) else f"'{stop.code}'"
             session.fail(f"{target.name} exited with {reason}")
     except KeyboardInterrupt:
+        session.finish()
         raise
     except BaseException as error:  # noqa: BLE001 (the script may raise anything)
         if not session.stopped:
             _print_traceback(error)
             session.fail(f"{target.name} crashed with {type(error).__name__}")
-    finally:
+
+
+def launch(target: Target, session: Session, conclude: Callable[[], int]) -> int:
+    """Runs the program and then `conclude`, which gives the exit status.
+
+    If the program will not let us get that far, the process ends with that status from within.
+    """
+    directory, streams, process = os.getcwd(), (sys.stdout, sys.stderr), os.getpid()
+    exit_now = os._exit
+
+    def wind_up() -> int:
         os.chdir(directory)
-        sys.stdout, sys.stderr = streams
+        sys.stdout, sys.stderr, os._exit = *streams, exit_now
+        return conclude()
+
+    def force_stop() -> NoReturn:
+        exit_now(wind_up())
+
+    def exit_after_report(status: int) -> NoReturn:
+        if os.getpid() != process or threading.current_thread() is not threading.main_thread():
+            exit_now(status)
+        if status:
+            session.fail(f"{target.name} exited with status {status}")
+        force_stop()
+
+    session.force_stop, os._exit = force_stop, exit_after_report
+    _run(target, session)
+    return wind_up()

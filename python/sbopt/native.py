@@ -4,27 +4,29 @@ import ctypes
 import functools
 import os
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 
-class _Bytes(ctypes.Structure):
+class Bytes(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t))
 
 
-_HANDLE = ctypes.c_void_p
-_SIGNATURES = {
-    "sbCaptureParse": (_HANDLE, [ctypes.c_char_p, ctypes.c_size_t]),
-    "sbCaptureRead": (_HANDLE, [ctypes.c_char_p]),
-    "sbCaptureError": (_Bytes, [_HANDLE]),
-    "sbCaptureSerialize": (_Bytes, [_HANDLE, ctypes.c_bool]),
-    "sbCaptureDestroy": (None, [_HANDLE]),
-    "sbCheck": (_HANDLE, [_HANDLE, ctypes.c_bool]),
-    "sbReportAddError": (None, [_HANDLE, ctypes.c_char_p, ctypes.c_bool]),
-    "sbReportFindings": (_Bytes, [_HANDLE]),
-    "sbReportErrors": (_Bytes, [_HANDLE]),
-    "sbReportJson": (_Bytes, [_HANDLE]),
-    "sbReportStatus": (ctypes.c_int, [_HANDLE]),
-    "sbReportDestroy": (None, [_HANDLE]),
+HANDLE = ctypes.c_void_p
+_SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
+    "sbCaptureParse": (HANDLE, [ctypes.c_char_p, ctypes.c_size_t]),
+    "sbCaptureRead": (HANDLE, [ctypes.c_char_p]),
+    "sbCaptureError": (Bytes, [HANDLE]),
+    "sbCaptureSerialize": (Bytes, [HANDLE, ctypes.c_bool]),
+    "sbCaptureDestroy": (None, [HANDLE]),
+    "sbCheck": (HANDLE, [HANDLE, ctypes.c_bool]),
+    "sbReportAddError": (None, [HANDLE, ctypes.c_char_p, ctypes.c_bool]),
+    "sbReportFindings": (Bytes, [HANDLE]),
+    "sbReportErrors": (Bytes, [HANDLE]),
+    "sbReportJson": (Bytes, [HANDLE]),
+    "sbReportStatus": (ctypes.c_int, [HANDLE]),
+    "sbReportDestroy": (None, [HANDLE]),
     "sbOpHasRule": (ctypes.c_bool, [ctypes.c_char_p]),
     "sbOpRole": (ctypes.c_char_p, [ctypes.c_char_p]),
     "sbExplain": (ctypes.c_char_p, [ctypes.c_char_p]),
@@ -32,21 +34,26 @@ _SIGNATURES = {
 }
 
 
-@functools.cache
-def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(Path(__file__).with_name("libsbopt.so")))
-    for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
+def load(signatures: Mapping[str, tuple[Any, list[Any]]], name: str = "libsbopt.so") -> ctypes.CDLL:
+    """A library of the package, with a result type and argument types for each function named."""
+    library = ctypes.CDLL(str(Path(__file__).with_name(name)))
+    for symbol, (result, arguments) in signatures.items():
+        function = getattr(library, symbol)
         function.restype, function.argtypes = result, arguments
     return library
 
 
-def _copy(span: _Bytes) -> bytes:
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return load(_SIGNATURES)
+
+
+def to_bytes(span: Bytes) -> bytes:
     return ctypes.string_at(span.data, span.size)
 
 
-def _text(span: _Bytes) -> str:
-    return _copy(span).decode(errors="replace")
+def to_text(span: Bytes) -> str:
+    return to_bytes(span).decode(errors="replace")
 
 
 class Capture:
@@ -67,10 +74,10 @@ class Capture:
 
     @property
     def error(self) -> str:
-        return _text(_library().sbCaptureError(self._handle))
+        return to_text(_library().sbCaptureError(self._handle))
 
     def serialize(self, *, bytecode: bool) -> bytes:
-        return _copy(_library().sbCaptureSerialize(self._handle, bytecode))
+        return to_bytes(_library().sbCaptureSerialize(self._handle, bytecode))
 
     def check(self, *, notes: bool = False) -> "Outcome":
         return Outcome(_library().sbCheck(self._handle, notes))
@@ -88,15 +95,15 @@ class Outcome:
 
     @property
     def findings(self) -> str:
-        return _text(_library().sbReportFindings(self._handle))
+        return to_text(_library().sbReportFindings(self._handle))
 
     @property
     def errors(self) -> str:
-        return _text(_library().sbReportErrors(self._handle))
+        return to_text(_library().sbReportErrors(self._handle))
 
     @property
     def json(self) -> str:
-        return _text(_library().sbReportJson(self._handle))
+        return to_text(_library().sbReportJson(self._handle))
 
     @property
     def status(self) -> int:

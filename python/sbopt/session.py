@@ -1,6 +1,7 @@
 """One recording, from before PyTorch is imported to the checked capture."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from sbopt import native
@@ -21,6 +22,9 @@ class Stop(BaseException):
 class Session:
     def __init__(self, steps: int, *, stop: bool) -> None:
         self._steps, self._stop = steps, stop
+        self._stopped = False
+        # Ends the process. For a program that catches `Stop` and carries on.
+        self.force_stop: Callable[[], None] = lambda: None
         self._recorder: Recorder | None = None
         self._errors: list[str] = []
 
@@ -32,13 +36,24 @@ class Session:
             return
         from sbopt.recorder import Recorder
 
-        self._recorder = Recorder(self._steps, stop=self._stop)
+        self._recorder = Recorder(self._steps, self._interrupt if self._stop else None)
         self._recorder.install(watched)
 
     @property
     def stopped(self) -> bool:
         """Whether `Stop` was raised, whatever the script then made of it."""
-        return self._recorder is not None and self._stop and self._recorder.done
+        return self._stopped
+
+    def _interrupt(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            raise Stop
+        # Clean-up code runs undisturbed: it may be half-way through writing a file.
+        error = sys.exc_info()[1]
+        while error is not None and not isinstance(error, Stop):
+            error = error.__context__
+        if error is None:
+            self.force_stop()
 
     def fail(self, reason: str) -> None:
         self._errors.append(reason)

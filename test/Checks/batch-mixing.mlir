@@ -8,7 +8,7 @@
 sb.program version 1 {
   %y = sb.input : !y
   %z = sb.input requires_grad : !m
-  // CHECK: :[[#@LINE+1]]:{{.*}} error: [batch-mixing] {{.*}} `softmax` normalises over axis 0 of [4, 8]
+  // CHECK: :[[#@LINE+1]]:{{.*}} error: [batch-mixing] {{.*}} `softmax` runs along axis 0 of [4, 8]
   %p = sb.op "softmax"(%z, dim = 0) : (!m) -> !m
   %0 = sb.op "nll_loss"(%p, %y) : (!m, !y) -> !s
   sb.backward(%0 : !s)

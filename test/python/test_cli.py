@@ -6,9 +6,11 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LOOP = """
@@ -80,15 +82,32 @@ def test_script_cannot_swallow_the_stop(check):
         model = nn.Linear(3, 1)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         while True:
-            x = torch.randn(4, 3)
             try:
                 optimizer.zero_grad()
-                model(x).sum().backward()
+                model(torch.randn(4, 3)).sum().backward()
                 optimizer.step()
             except BaseException:
                 pass
     """)
     assert run.report["steps"] == 3
+
+
+def test_clean_up_code_runs_to_its_end(check):
+    check(f"try:{textwrap.indent(LOOP, '    ')}finally:\n    torch.save(model, 'model.pt')\n")
+    assert torch.load("model.pt", weights_only=False).in_features == 3
+
+
+def test_report_comes_even_if_the_script_exits_at_once(check):
+    assert check(LOOP + "import os\nos._exit(0)\n", "--steps", "9").report["steps"] == 6
+
+
+def test_closed_pipe_keeps_the_status(tool):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [tool("sb"), "check", str(EXAMPLES / "step.mlir")]
+    run = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (run.returncode, run.stderr) == (1, b"")
 
 
 def test_json_on_stdout_is_alone(sb, script):
@@ -109,6 +128,13 @@ def test_capture_says_what_check_says(name, sb):
     example = str(EXAMPLES / "detached_gate.py")
     assert sb("capture", "-o", name, example).status == 0
     assert sb("check", name, "--json", "-").out == sb("check", "--json", "-", example).out
+
+
+def test_frozen_model_is_not_reported_clean(sb, script):
+    source = LOOP.replace("nn.Linear(3, 1)", "nn.Linear(3, 1).requires_grad_(False)")
+    run = sb("check", script(source.replace(".sum()", ".sum().requires_grad_()")))
+    assert run.status == 3
+    assert "is frozen" in run.err
 
 
 def test_crash_shows_the_traceback_and_what_was_seen(sb, script):
@@ -156,13 +182,14 @@ def test_run_without_training(command, source, message, sb, script):
         (["check", "."], 3, "no __main__.py"),
         (["check", "ls"], 3, "not a Python program"),
         (["check", "--json", "absent/report.json", "train.py"], 3, "No such file"),
-        (["check", "--json", "/dev/full", "train.py"], 3, "No space left"),
+        (["check", "--json", "/dev/full", "train.py"], 3, "/dev/full: No space left"),
         ([], 64, "give a command"),
         (["explain", "dead-params"], 64, "did you mean dead-param?"),
         (["check"], 64, "give a script"),
         (["check", "--steps", "0", "train.py"], 64, "from 1 up"),
         (["capture", "train.py"], 64, "give -o"),
         (["capture", "-o", "train.py", "train.py"], 64, "would overwrite"),
+        (["check", "--json", "train.py", "config.yaml"], 64, "would overwrite train.py"),
     ],
 )
 def test_bad_invocation(argv, status, message, sb, script):

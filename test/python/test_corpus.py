@@ -33,4 +33,7 @@ def test_script(path, sb, tool):
     # The analysis is static: without the run's evidence it says the same.
     command = [tool("sb-opt"), "--strip-observations", "--sb-check", "step.mlir", "-o", "/dev/null"]
     stripped = subprocess.run(command, capture_output=True, text=True, check=False)
+    if "normalized" not in Path("step.mlir").read_text():
+        # How large plain SGD's updates are depends on the gradients, which are evidence.
+        found = {place for place in found if place[0] != "update-underflow"}
     assert {(kind, int(line)) for line, kind in DIAGNOSTIC.findall(stripped.stderr)} == found

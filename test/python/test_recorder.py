@@ -149,6 +149,22 @@ def test_preparing_data_leaves_little_in_the_capture(sb, script):
     assert 0 < Path("step.mlir").read_text().count("sb.op") < 150
 
 
+def test_parameter_that_out_resizes_stays_one_parameter(check):
+    run = check("""
+        w = nn.Parameter(torch.ones(0))
+        optimizer = torch.optim.SGD([w], lr=0.1)
+        with torch.no_grad():
+            torch.add(torch.ones(3), 1, out=w)
+        w.sum().backward()
+        optimizer.step()
+    """)
+    assert (run.report["checked_parameters"], run.report["unchecked_parameters"]) == (1, 0)
+
+
+def test_layer_built_in_every_step(check):
+    check(TWO_LAYERS.format("    h = nn.Linear(3, 3)(a(x))  # here"))
+
+
 def test_awkward_names_stay_text(check):
     run = check("""
         model = nn.ModuleDict({'é"\\\\\\n%0': nn.Linear(3, 3), "head": nn.Linear(3, 1)})

@@ -22,6 +22,8 @@ struct Contribution {
   SmallVector<StepOp, 1> steps;
   /// The program computed more from it than a statistic.
   bool read = false;
+  /// Something may have found it unfit for a step, as a loss scaler can.
+  bool vetted = false;
   /// What cleared it, or null.
   Operation *clear = nullptr;
   /// It was cleared unused, and this step then found no gradient at all.

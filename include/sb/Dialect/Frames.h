@@ -18,6 +18,7 @@ struct Frame {
 
   /// In an installed package, or in Python's own library.
   bool isLibrary() const;
+  bool isInPackage() const;
   bool isPyTorch() const;
 };
 

@@ -26,6 +26,10 @@ struct Product {
 };
 std::optional<Product> getProduct(AtenOp op);
 
+/// The axis along which a softmax, a running sum or `F.normalize` makes the
+/// elements of its first input depend on each other; or -1.
+int getMixedAxis(AtenOp op);
+
 /// Whether the op is a detail of `nn.MultiheadAttention`. Its projections see
 /// [sequence, batch, features], whatever `batch_first` says.
 bool isInMultiheadAttention(AtenOp op);

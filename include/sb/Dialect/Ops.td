@@ -365,10 +365,10 @@ def Sb_ClearGradOp : Sb_Op<"clear_grad", [AttrSizedOperandSegments]> {
 def Sb_ClipGradOp : Sb_Op<"clip_grad"> {
   let summary = "clip_grad_norm_ or clip_grad_value_";
   let description = [{
-    Marks the call. Its ops follow, unless there was no gradient to clip.
+    Marks the call, which has ops of its own only if there was a gradient to clip.
   }];
   let arguments = (ins Variadic<AnyTensor>:$of);
-  let assemblyFormat = "`(` $of `:` type($of) `)` attr-dict";
+  let assemblyFormat = "`(` ($of^ `:` type($of))? `)` attr-dict";
 }
 
 def Sb_SetModeOp : Sb_Op<"set_mode"> {

@@ -51,7 +51,7 @@ def _body_of(function: types.FunctionType) -> Callable[..., Any]:
 class Calls(TorchFunctionMode):
     def __init__(self, state: State, ops: Ops, host: Host, gradients: Gradients) -> None:
         self._state, self._ops, self._host, self._gradients = state, ops, host, gradients
-        self.grad_mode = GradMode(state)
+        self.grad_mode = GradMode(state, gradients)
         self.on_return: Callable[[], None] = lambda: None
 
     def __torch_function__(

@@ -202,8 +202,7 @@ class Emitter:
         self._finish(node, "sb.schedule" + _flag("awaited", node.facts["awaited"]))
 
     def _clip_grad(self, node: Node) -> None:
-        if node.operands:
-            self._finish(node, f"sb.clip_grad{self._typed(node.operands)}")
+        self._finish(node, f"sb.clip_grad{self._typed(list(dict.fromkeys(node.operands)))}")
 
     def _set_mode(self, node: Node) -> None:
         if declared := self._names.modules.get(node.facts["module"]):

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from sbopt.launch import PACKAGE
+from sbopt.recorder import private
+from sbopt.recorder.gradients import Gradients
 from sbopt.recorder.stacks import Stack, decorator_position
 from sbopt.recorder.state import Hooks, State
 
@@ -16,8 +18,8 @@ _CHECKPOINT_CODE = torch.utils.checkpoint.CheckpointFunction.forward.__code__
 
 
 class GradMode:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, gradients: Gradients) -> None:
+        self._state, self._gradients = state, gradients
         # For each open context manager, by id, the scope to go back to.
         self._outer: dict[int, Stack | None] = {}
 
@@ -42,6 +44,9 @@ class GradMode:
         # `set_grad_enabled` has already acted in its constructor.
         elif name != "__enter__" or not isinstance(manager, torch.set_grad_enabled):
             self._enter(manager, enabled, frame)
+            # Turning gradients off is the one thing that a clip always does.
+            if private.is_clip_call(frame):
+                self._gradients.record_clip(self._state.stacks.capture(frame))
 
     def _enter(self, manager: object, enabled: bool, frame: FrameType) -> None:
         state = self._state

@@ -8,10 +8,9 @@ import torch
 from sbopt.recorder import private
 from sbopt.recorder.functions import mark_reentrant
 from sbopt.recorder.graph import Leaf, Memory, Node, Value
+from sbopt.recorder.stacks import Stack
 from sbopt.recorder.state import Hooks, State
 from sbopt.recorder.tensors import tensors_in, type_of
-
-_CLIP_FILE = torch.nn.utils.clip_grad.__file__
 
 
 class Gradients:
@@ -94,23 +93,21 @@ class Gradients:
             operands = [value for group in groups for value in group]
             facts = {"groups": groups, "create_graph": create_graph, "hooked": self._hooked}
             state.graph.add_event("backward", state.stack(), operands, **facts)
-        self._hooked, self._clip = self._hooked_for_good, None
+        self._hooked = self._hooked_for_good
 
     def record_hook(self, tensor: torch.Tensor, _: object) -> None:
         self._hooked = True
         self._hooked_for_good |= tensor.is_leaf
 
-    def _record_clip(self, holder: Value) -> None:
-        """PyTorch's clipping functions read `.grad` even if there is nothing to clip."""
+    def record_clip(self, stack: Stack) -> None:
+        """A clipping function begins. It reads `.grad` even if there is nothing to clip."""
+        self._clip = self._state.graph.add_event("clip_grad", stack, [])
+
+    def _add_to_clip(self, holder: Value) -> None:
         state = self._state
-        outside = state.stack().outside_of(_CLIP_FILE)
-        if outside is None:
-            return
-        if self._clip is None or self._clip.stack.frames != outside.frames:
-            self._clip = state.graph.add_event("clip_grad", outside, [], seen=set())
-        if holder not in self._clip.facts["seen"] and holder.node.order < self._clip.order:
-            self._clip.facts["seen"].add(holder)
+        if self._clip and state.stack().starts_in(private.CLIP_FILE):
             self._clip.operands.append(holder)
+            state.graph.move_to_end(self._clip)
 
     def _record_grad(
         self,
@@ -153,7 +150,7 @@ class Gradients:
         (holder,) = self._values([tensor])
         if holder.leaf:
             self.inspected[holder.leaf] = None
-            self._record_clip(holder)
+            self._add_to_clip(holder)
         if gradient is None:
             return
         value = self._reads.get(holder)
@@ -180,7 +177,6 @@ class Gradients:
         holders = list(dict.fromkeys(self._values(list(tensors))))
         for holder in holders:
             self._reads.pop(holder, None)
-        self._clip = None
         if holders:
             state.graph.add_event("clear_grad", state.stack(), holders)
 

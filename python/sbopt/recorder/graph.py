@@ -96,6 +96,7 @@ class Leaf:
     # How many steps have found it on a module without being one of its parameters.
     surveys_held: int = 0
     is_trainable: bool = False
+    is_observed: bool = False
     is_used: bool = False
     # Its stand-in while it does not require a gradient.
     frozen: Value | None = None

@@ -170,11 +170,14 @@ class Models:
             if not name.startswith("_")
             for holding in _holdings(name, thing)
         ]
+        named: set[ModuleRecord] = set()
         for index, (name, thing) in enumerate((*unregistered, *variables)):
             held_by_module = index < len(unregistered)
             if issubclass(type(thing), nn.Module):
                 record = self.watch(thing)  # type: ignore[arg-type]
-                if record.name is None:
+                # A factory's local name gives way to the one that the caller chose.
+                if record.parent is None and record not in named:
+                    named.add(record)
                     record.name, record.unregistered = name, held_by_module
             elif issubclass(type(thing), torch.Tensor):
                 value = self._state.tensors.peek(thing)  # type: ignore[arg-type]

@@ -35,7 +35,9 @@ def observe_start(leaf: Leaf, parameter: torch.Tensor) -> None:
 
 def observe_gradient(leaf: Leaf, parameter: torch.Tensor) -> None:
     """Notes the largest gradient of the first backward pass that gives one that is not zero."""
-    leaf.is_trainable |= parameter.requires_grad
+    # It may have been frozen since it was built.
+    leaf.is_trainable = parameter.requires_grad or (leaf.is_trainable and leaf.is_observed)
+    leaf.is_observed = True
     gradient = parameter.grad if parameter.is_leaf else None
     if gradient is None or leaf.observed.get("gradient_max"):
         return

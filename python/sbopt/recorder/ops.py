@@ -161,8 +161,10 @@ class Ops(private.DispatchMode):
         for index, output in enumerate(outputs):
             # `rrelu_with_noise` writes one tensor and returns another, which is new.
             if index < len(written) and state.tensors.peek(output):
-                # The tensor stays the same object, unless `out=` gave it a new shape.
+                # The tensor stays the same object, unless `out=` reshaped one that is no leaf.
                 value = node.add_result(type_of(output), written[index].memory)
+                if written[index].leaf:
+                    written[index].type = value.type
                 if value.type == written[index].type:
                     continue
             else:

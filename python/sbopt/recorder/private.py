@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, Protocol
 
 import torch
@@ -13,6 +14,7 @@ _C: Any = torch._C
 
 NoFunctionModes = _C.DisableTorchFunction
 SET_GRAD_ENABLED = _C._set_grad_enabled
+CLIP_FILE = torch.nn.utils.clip_grad.__file__
 COMPILER_MODULE = "torch._dynamo"
 
 # What the recorder wraps, as (owner, attribute).
@@ -42,6 +44,14 @@ def identity(tensor: torch.Tensor) -> int:
 
 # Keeps a tensor's identity from being reused, but not its memory from being freed.
 pin: Callable[[torch.Tensor], WeakTensor] = _C._WeakTensorRef
+
+
+def is_clip_call(frame: FrameType) -> bool:
+    """Whether this is the `no_grad` wrapper of a function that clips `.grad`."""
+    if frame.f_code.co_filename != CLIP_FILE or frame.f_back is None:
+        return False
+    outermost = frame.f_back.f_code.co_filename != CLIP_FILE
+    return outermost and "clip_grad" in getattr(frame.f_locals.get("func"), "__name__", "")
 
 
 def version(tensor: torch.Tensor) -> int:

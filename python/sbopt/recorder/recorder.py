@@ -27,7 +27,6 @@ from sbopt.recorder.source import Sources
 from sbopt.recorder.stacks import Stack
 from sbopt.recorder.state import Hooks, State
 from sbopt.recorder.steps import Steps
-from sbopt.session import Stop
 
 _installed: list["Recorder"] = []
 
@@ -42,7 +41,8 @@ os.register_at_fork(after_in_child=_leave_child_alone)
 
 
 class Recorder:
-    def __init__(self, steps: int, *, stop: bool) -> None:
+    def __init__(self, steps: int, stop: Callable[[], None] | None) -> None:
+        """`stop` is called wherever the program could be ended, once enough was seen."""
         self._stop = stop
         self._hooks = Hooks()
         state = self._state = State()
@@ -63,10 +63,6 @@ class Recorder:
         self._steps.on_step = self._after_step
         self._models.on_call = self._steps.on_return = self._between_calls
         calls.on_return = self._stop_if_done
-
-    @property
-    def done(self) -> bool:
-        return self._state.done
 
     @property
     def failure(self) -> str | None:
@@ -101,7 +97,7 @@ class Recorder:
         self._hooks.push(torch.compiler.set_stance("force_eager"))
 
     def abandon(self) -> None:
-        self._state.done, self._stop = True, False
+        self._state.done, self._stop = True, None
         self._state.thread = 0
 
     def _swap_tensors(self, swap: Callable[..., None], *pair: torch.Tensor) -> None:
@@ -130,7 +126,7 @@ class Recorder:
 
     def _after_backward(self) -> None:
         self._state.run(self._observe)
-        self._steps.note_backward()
+        self._state.run(self._steps.note_backward)
         self._sequences.end_forward()
 
     def _after_step(self) -> None:
@@ -141,7 +137,7 @@ class Recorder:
     def _stop_if_done(self) -> None:
         state = self._state
         if state.done and state.active and self._stop and threading.get_ident() == state.thread:
-            raise Stop
+            self._stop()
 
     def _between_calls(self) -> None:
         state = self._state
@@ -149,12 +145,12 @@ class Recorder:
         self._stop_if_done()
         # Where the program runs on, it should do so at full speed.
         at_rest = not (state.call or self._gradients.running or self._steps.is_stepping)
-        if state.done and at_rest and threading.get_ident() == state.thread:
+        if state.done and at_rest and not self._stop and threading.get_ident() == state.thread:
             private.remove_modes(state.function_mode, state.dispatch_mode)
 
     def finish(self) -> str | None:
         """Returns the capture's text, unless the recorder failed."""
-        self._stop = False
+        self._stop = None
         if self not in _installed:
             return None
         state = self._state

@@ -20,10 +20,10 @@ def _is_installed(path: str) -> bool:
 
 
 class SourceFile:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, text: str) -> None:
         self.path = path
         try:
-            tree = ast.parse("".join(linecache.getlines(path)).removeprefix("\ufeff"))
+            tree = ast.parse(text.removeprefix("\ufeff"))
         except (SyntaxError, ValueError):
             tree = ast.Module([], [])
         self.nodes = list(ast.walk(tree))
@@ -43,6 +43,14 @@ class SourceFile:
         end = (node.end_lineno or 0, (node.end_col_offset or 0) + 1)
         function = self.enclosing(node, _FUNCTIONS) or "<module>"
         return Position(function, self.path, node.lineno, node.col_offset + 1, *end)
+
+
+# A test suite or a notebook checks the same files again and again.
+_parse = functools.lru_cache(maxsize=64)(SourceFile)
+
+
+def _read(path: str) -> SourceFile:
+    return _parse(path, "".join(linecache.getlines(path)))
 
 
 def names_in(node: ast.AST) -> set[str]:
@@ -111,7 +119,7 @@ class Sources:
     def __init__(self, codes_seen: list[CodeType]) -> None:
         self._ran = {(code.co_filename, code.co_name) for code in codes_seen}
         self._scripts = sorted({path for path, _ in self._ran if not _is_installed(path)})
-        self._file = functools.cache(SourceFile)
+        self._file = functools.cache(_read)
         self.find_mention: Callable[[type | None, str], str | None] = functools.cache(
             self._find_mention
         )

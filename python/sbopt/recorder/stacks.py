@@ -36,16 +36,10 @@ class Stack:
     def inside(self, position: Position) -> "Stack":
         return Stack([position, *self.frames])
 
-    def outside_of(self, file: str) -> "Stack | None":
-        """The frames that lead into the file, if the innermost is in it."""
-        inside = [
-            not isinstance(frame, Position) and frame[0].co_filename == file
-            for frame in self.frames
-        ]
+    def starts_in(self, file: str) -> bool:
+        first = self.frames[0] if self.frames else None
         return (
-            Stack(self.frames[len(inside) - inside[::-1].index(True) :])
-            if any(inside[:1])
-            else None
+            first is not None and not isinstance(first, Position) and first[0].co_filename == file
         )
 
 

@@ -60,6 +60,7 @@ class Steps:
         self._running: _RunningStep | None = None
         self._written: dict[Leaf, None] = {}
         self._write_stack: Stack | None = None
+        self._stepped_in_backward: list[Optimizer] = []
         self._total = self._backwards = self._nudges = 0
         self.on_construction: Callable[[], None] = lambda: None
         self.on_step: Callable[[], None] = lambda: None
@@ -87,7 +88,7 @@ class Steps:
             stack = self._state.stacks.capture_outside(optimizer)
             updater = _Updater(type(optimizer).__name__, stack, weakref.ref(optimizer))
             self._optimizers.append(updater)
-        leaves = [self._state.tensors.leaf_of(p, updater.stack) for p in parameters_of(optimizer)]
+        leaves = [self._state.tensors.leaf_of(p, Stack([])) for p in parameters_of(optimizer)]
         self._set_leaves(updater, leaves)
         return updater
 
@@ -202,6 +203,8 @@ class Steps:
             rate=max(rates, default=None),
             normalized=all("betas" in group for group in groups),
         )
+        if self._gradients.running:
+            self._stepped_in_backward.append(optimizer)
         # Some optimizers clear the gradients themselves.
         versions = running.gradient_versions
         self._gradients.record_clear(
@@ -223,6 +226,10 @@ class Steps:
 
     def note_backward(self) -> None:
         self._backwards += 1
+        # Hooks that step during backward clear the gradients there too, out of sight.
+        stepped, self._stepped_in_backward = self._stepped_in_backward, []
+        parameters = (p for optimizer in stepped for p in parameters_of(optimizer))
+        self._gradients.record_clear(p for p in parameters if p.grad is None or not p.grad.any())
         self._state.done |= self._backwards > _MAX_BACKWARDS_PER_STEP
 
     def note_gradient_write(self, leaf: Leaf) -> None:

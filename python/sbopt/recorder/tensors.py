@@ -99,7 +99,7 @@ class Tensors:
         sources = [] if source is None or (is_parameter and source.is_data) else [source]
         node = self._graph.add("leaf", stack, sources)
         value = node.add_result(type_of(tensor), Memory())
-        leaf = Leaf(value, is_parameter, is_trainable=not is_parameter and tensor.requires_grad)
+        leaf = Leaf(value, is_parameter, is_trainable=tensor.requires_grad)
         value.tracked = True
         value.leaf = value.memory.origin = value.memory.owner = leaf
         self.bind(tensor, value)

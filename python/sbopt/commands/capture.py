@@ -1,0 +1,35 @@
+"""Save a few training steps as a file."""
+
+import argparse
+import sys
+
+from sbopt import native
+from sbopt.console import INCOMPLETE, Output, Parser, say
+from sbopt.launch import is_capture
+from sbopt.session import Session
+from sbopt.targets import add_target, parse_target, with_capture
+
+
+def configure(parser: Parser) -> None:
+    parser.epilog = "example:\n  sb capture -o step.mlir train.py"
+    add_target(parser)
+    parser.add_argument(
+        "-o", dest="output", metavar="FILE", help="where to save it: .mlir, .mlirbc or -"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    target = parse_target(options)
+    if options.output is None:
+        options.parser.error("give -o FILE, before the script")
+    output = Output(options.parser, options.output, target.name, is_capture)
+
+    def save(session: Session, capture: native.Capture) -> int:
+        outcome = session.check(capture, notes=False)
+        say(outcome.errors, sys.stderr)
+        if outcome.status == INCOMPLETE:
+            return INCOMPLETE
+        output.write(capture.serialize(bytecode=options.output.endswith(".mlirbc")))
+        return 0
+
+    return with_capture(options, target, save)
