@@ -18,6 +18,7 @@ add_subdirectory(include/sb)
 add_subdirectory(lib)
 add_subdirectory(passes)
 add_subdirectory(tools)
+add_subdirectory(kernels)
 
 if(SKBUILD)
   install(TARGETS sbopt LIBRARY DESTINATION sbopt)

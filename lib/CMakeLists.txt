@@ -49,3 +49,6 @@ target_precompile_headers(sbopt REUSE_FROM SbPrecompiled)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/CAPI/exports.map)
 target_link_options(sbopt PRIVATE LINKER:--version-script=${exports},--exclude-libs,ALL,-z,defs)
 set_property(TARGET sbopt PROPERTY LINK_DEPENDS ${exports})
+
+add_subdirectory(Import)
+add_subdirectory(Numerics)

@@ -1,6 +1,24 @@
 """Finds silent bugs in PyTorch training. Importing this package does not import PyTorch."""
 
+import importlib
+from typing import Any
+
 from sbopt.api import check
 from sbopt.report import Finding, Location, Report
 
+# What is loaded on first use, and from where.
+_LAZY = {
+    "compare_flow": "sbopt.flow",
+    "compile_fitting": "sbopt.fitting",
+    "import_graph": "sbopt.fx",
+    "probe": "sbopt.probes",
+    "restore_gradient_flow": "sbopt.flow",
+}
+
 __all__ = ["Finding", "Location", "Report", "check"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'sbopt' has no attribute '{name}'")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -524,4 +524,6 @@ def Sb_LoopOp : Sb_Op<"loop", [SingleBlockImplicitTerminator<"YieldOp">]> {
   let hasVerifier = 1;
 }
 
+include "sb/Dialect/FittingOps.td"
+
 #endif

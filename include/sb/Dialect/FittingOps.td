@@ -1,0 +1,1 @@
+// The ops for fitting networks. Ops.td includes this file.
