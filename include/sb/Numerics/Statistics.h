@@ -1,0 +1,32 @@
+// What one pass over a tensor learns.
+
+#ifndef SB_NUMERICS_STATISTICS_H
+#define SB_NUMERICS_STATISTICS_H
+
+#include "sb/Numerics/TensorView.h"
+
+#include <cmath>
+
+namespace sb {
+
+/// Add a tensor whole or piece by piece. The extremes, the mean and the norm
+/// are those of the finite elements, so a mask's -inf hides nothing. The same
+/// pieces give the same bits, whatever vector instructions the processor has.
+struct Statistics {
+  uint64_t count = 0, nans = 0, positiveInfs = 0, negativeInfs = 0;
+  double min = INFINITY, max = -INFINITY;
+  /// Wide enough that finite doubles cannot overflow them.
+  long double sum = 0, squares = 0;
+
+  void add(TensorView view);
+
+  uint64_t getInfs() const { return positiveInfs + negativeInfs; }
+  uint64_t getFinite() const { return count - nans - getInfs(); }
+  /// NaN if no element is finite.
+  double getMean() const { return sum / getFinite(); }
+  double getNorm() const { return std::sqrt(squares); }
+};
+
+} // namespace sb
+
+#endif
