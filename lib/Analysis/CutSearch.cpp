@@ -117,12 +117,18 @@ static SmallVector<Value> findReturningEscapes(Facts &facts) {
 }
 
 CutSearch::CutSearch(Facts &facts) {
+  search(facts, facts.get<GradientFlow>().getLosses(),
+         findReturningEscapes(facts));
+  findDeadEnds(facts);
+}
+
+void CutSearch::search(Facts &facts, ValueRange ends, ValueRange escapes) {
   const Dependence &graph = facts.get<Dependence>();
   const GradientFlow &flow = facts.get<GradientFlow>();
   std::priority_queue<Candidate> queue;
-  for (Value loss : flow.getLosses())
+  for (Value loss : ends)
     queue.push({0, 0, loss, {}});
-  for (Value escape : findReturningEscapes(facts))
+  for (Value escape : escapes)
     queue.push({presumedCost,
                 facts.getPosition(escape.getDefiningOp()),
                 escape,
@@ -155,7 +161,6 @@ CutSearch::CutSearch(Facts &facts) {
       queue.push(next);
     }
   }
-  findDeadEnds(facts);
 }
 
 void CutSearch::findDeadEnds(Facts &facts) {

@@ -1,27 +1,10 @@
-#include "sb/CAPI/Api.h"
+#include "Objects.h"
 
-#include "sb/Dialect/CaptureFile.h"
 #include "sb/Dialect/Semantics.h"
 #include "sb/Passes/Passes.h"
 #include "sb/Report/Kinds.h"
 
 using namespace sb;
-
-struct SbCapture {
-  // No threads: the process is the user's, and may fork.
-  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
-  Capture module;
-  std::string error, bytes;
-};
-
-struct SbReport {
-  Report report;
-  std::string text;
-};
-
-static SbBytes wrap(const std::string &string) {
-  return {string.data(), string.size()};
-}
 
 static SbCapture *load(llvm::Expected<Buffer> buffer) {
   auto *capture = new SbCapture;

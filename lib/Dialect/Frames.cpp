@@ -9,10 +9,13 @@ bool Frame::isInPackage() const {
 
 bool Frame::isLibrary() const {
   return isInPackage() || file.contains("/lib/python3") ||
-         file.contains("/lib64/python3") || file.starts_with("<frozen ");
+         file.contains("/lib64/python3") || file.starts_with("<frozen ") ||
+         isGraph();
 }
 
-bool Frame::isPyTorch() const { return file.contains("-packages/torch/"); }
+bool Frame::isPyTorch() const {
+  return file.contains("-packages/torch/") || isGraph();
+}
 
 SmallVector<Frame> sb::getFrames(Location location) {
   SmallVector<Frame> frames;

@@ -31,6 +31,7 @@ public:
   Row &hiddenWrites(Slots slots) { return set(&OpRule::hiddenWrites, slots); }
   Row &perElement() { return set(&OpRule::perElement, true); }
   Row &flatAtZero() { return set(&OpRule::flatAtZero, true); }
+  Row &savesResult() { return set(&OpRule::savesResult, true); }
   Row &composite() { return set(&OpRule::composite, true); }
   Row &cut(Cut why, Slots results = all) {
     return set(&OpRule::cut, why).set(&OpRule::cutResults, results);
@@ -433,6 +434,15 @@ void Table::addOthers() {
   row("linalg_lu lu_unpack").cut(Cut::Opaque, {0});
   row("_linalg_det _linalg_solve_ex").cut(Cut::Opaque, Slots::from(1));
   row("_linalg_slogdet linalg_lstsq").cut(Cut::Opaque, Slots::from(2));
+  row(R"(exp exp2 expm1 sqrt rsqrt reciprocal hypot tan tanh sigmoid relu
+      _softmax _safe_softmax _masked_softmax _log_softmax logsumexp logcumsumexp
+      cumprod prod std amax amin norm linalg_vector_norm dist _cdist_forward
+      _pdist_forward _euclidean_dist scatter_reduce index_reduce segment_reduce
+      linalg_inv_ex linalg_cholesky_ex _linalg_det _linalg_solve_ex _linalg_eigh
+      _linalg_svd linalg_pinv linalg_solve_triangular cholesky_solve
+      special_erfcx special_i0e special_i1 special_i1e special_log_ndtr
+      special_ndtri)")
+      .savesResult();
   row("c10d::allreduce_ c10d::broadcast_").perElement().hiddenWrites({0});
 }
 

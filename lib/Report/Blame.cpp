@@ -9,7 +9,7 @@ static Span toSpan(const Frame &frame) {
 
 Blame::Blame(Operation *program) {
   program->walk([&](Operation *op) {
-    if (!isa<BackwardOp, StepOp>(op))
+    if (!isa<BackwardOp, StepOp, OutputOp>(op))
       return;
     for (const Frame &frame : getFrames(op->getLoc()))
       if (!llvm::is_contained(trainingCalls, frame))

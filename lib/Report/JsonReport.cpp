@@ -19,6 +19,8 @@ void sb::printJson(const Report &report, llvm::raw_ostream &stream) {
     });
     out.attribute("errors",
                   json::Array(llvm::map_range(report.errors, toValidUtf8)));
+    for (const auto *field : json::sortedElements(report.details))
+      out.attribute(field->first, field->second);
   });
   stream << "\n";
 }

@@ -28,8 +28,7 @@ private:
 };
 } // namespace
 
-/// Tabs become spaces, and nothing from a file can steer the terminal.
-static std::string printable(StringRef text) {
+std::string sb::printable(StringRef text) {
   std::string result;
   for (char byte : toValidUtf8(text)) {
     if (byte == '\t')
@@ -40,7 +39,7 @@ static std::string printable(StringRef text) {
   return result;
 }
 
-static unsigned widthOf(StringRef text) {
+unsigned sb::widthOf(StringRef text) {
   std::string shown = printable(text);
   int width = llvm::sys::unicode::columnWidthUTF8(shown);
   return width < 0 ? shown.size() : width;
@@ -143,6 +142,7 @@ static void printSummary(const Report &report, llvm::raw_ostream &stream) {
 }
 
 void sb::printFindings(const Report &report, llvm::raw_ostream &stream) {
+  stream << report.table;
   Printer printer(stream);
   for (const Finding &finding : report.findings)
     printer.print(finding);

@@ -23,6 +23,8 @@ struct CutPath {
 class CutSearch {
 public:
   explicit CutSearch(Facts &facts);
+  /// For the way to these values alone, and with no dead ends.
+  CutSearch(Facts &facts, ValueRange ends) { search(facts, ends, {}); }
 
   /// Nothing if the value gets a gradient, or if no loss is computed from it.
   std::optional<CutPath> getPath(Value value) const;
@@ -32,6 +34,7 @@ public:
   Operation *getDeadEnd(Value value) const { return deadEnds.lookup(value); }
 
 private:
+  void search(Facts &facts, ValueRange ends, ValueRange escapes);
   void findDeadEnds(Facts &facts);
 
   DenseMap<Value, CutPath> paths;

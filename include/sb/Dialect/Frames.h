@@ -19,7 +19,12 @@ struct Frame {
   /// In an installed package, or in Python's own library.
   bool isLibrary() const;
   bool isInPackage() const;
+  /// In PyTorch, or in the code that it generated for a graph.
   bool isPyTorch() const;
+  /// In the code of a traced graph. The frames inside it are those of the
+  /// traced op, if they are known. Those outside lead to the tracing call if
+  /// so, and otherwise to the call of the graph.
+  bool isGraph() const { return file == "<graph>"; }
 };
 
 /// Innermost first.

@@ -454,6 +454,23 @@ def Sb_ScheduleOp : Sb_Op<"schedule"> {
   let assemblyFormat = "(`awaited` $awaited^)? attr-dict";
 }
 
+def Sb_NameOp : Sb_Op<"name"> {
+  let summary = "What the source calls a value, so that a loss term can be named";
+  let description = [{
+    The text is a variable or a key, or else the `expression` that computes the
+    value. A `handle` is a number by which the frontend can compute it again.
+
+    ```mlir
+    sb.name "force_loss" %term : tensor<f32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$text, AnyTensor:$of, UnitAttr:$expression,
+                       OptionalAttr<I64Attr>:$handle);
+  let assemblyFormat = [{
+    $text $of (`expression` $expression^)? attr-dict `:` type($of)
+  }];
+}
+
 def Sb_PatternOp : Sb_Op<"pattern"> {
   let summary = "Where a mask or a matrix of weights lets anything through";
   let description = [{

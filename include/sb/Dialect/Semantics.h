@@ -111,6 +111,9 @@ struct OpRule {
   Slots zero;
   /// The derivative is zero where the input is.
   bool flatAtZero = false;
+  /// The derivative is computed from the result, which autograd therefore
+  /// saves.
+  bool savesResult = false;
   /// Results that carry no gradient, and why.
   Slots cutResults;
   Cut cut = Cut::None;

@@ -21,6 +21,9 @@ struct Report {
   std::map<std::string, unsigned> unknownOps;
   /// Why the job could not be done in full.
   std::vector<std::string> errors;
+  /// What a command adds: text that leads the report, and more JSON fields.
+  std::string table;
+  llvm::json::Object details;
 
   unsigned count(Level level) const;
   Status getStatus() const;
@@ -29,6 +32,11 @@ struct Report {
   /// directory relative to it.
   void tidy();
 };
+
+/// Tabs become spaces, and nothing from a file can steer the terminal.
+std::string printable(StringRef text);
+/// How many columns the printable text takes.
+unsigned widthOf(StringRef text);
 
 /// The text report is the findings with a summary, and then the errors.
 void printFindings(const Report &report, llvm::raw_ostream &stream);

@@ -198,6 +198,15 @@ class Emitter:
         text = f"sb.step {self._list(node.operands)}" + _flag("closure", facts.pop("closure", None))
         self._finish(node, text + self._attributes(**facts))
 
+    def _name(self, node: Node) -> None:
+        facts = node.facts
+        text = f"sb.name {string(facts['text'])} {self._list(node.operands)}"
+        text += _flag("expression", facts["expression"]) + self._attributes(handle=facts["handle"])
+        self._finish(node, f"{text} : {_types(node.operands)}")
+
+    def _output(self, node: Node) -> None:
+        self._finish(node, f"sb.output{self._typed(node.operands)}")
+
     def _schedule(self, node: Node) -> None:
         self._finish(node, "sb.schedule" + _flag("awaited", node.facts["awaited"]))
 

@@ -56,7 +56,7 @@ def _holdings(name: str, thing: object) -> Iterator[tuple[str, object]]:
             yield f"{name}.{key}", item
 
 
-def _variables() -> Iterator[tuple[str, object]]:
+def running_variables() -> Iterator[tuple[str, object]]:
     """What the running frames hold, the outermost first, whose names are the user's own."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
@@ -157,7 +157,7 @@ class Models:
 
     def survey(self) -> None:
         """Brings the records up to date with the modules and variables as they are now."""
-        variables = list(_variables())
+        variables = list(running_variables())
         for _, thing in variables:
             if issubclass(type(thing), nn.Module):
                 self.watch(thing)  # type: ignore[arg-type]

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from torch.fx import GraphModule
+
 from sbopt.recorder.graph import Leaf, Value
 from sbopt.recorder.models import CONTAINERS, ModuleRecord
 from sbopt.recorder.source import Sources
@@ -31,6 +33,11 @@ def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
+def _is_graph(record: ModuleRecord) -> bool:
+    """A traced graph holds a model's parameters under names of its own, which come second."""
+    return issubclass(record.cls, GraphModule)
+
+
 def _is_in_play(leaf: Leaf | None) -> bool:
     return leaf is not None and (leaf.is_used or leaf.is_updated)
 
@@ -54,8 +61,9 @@ class Names:
 
         roots = [root for root in self._children.get(None, []) if weights[root] or root in running]
         models = [root for root in roots if weights[root]]
+        models = [root for root in models if not _is_graph(root)] or models
         models = [root for root in models if not root.unregistered] or models
-        for root in roots:
+        for root in sorted(roots, key=_is_graph):
             self._declare(root, "" if models == [root] else root.name or root.cls.__name__)
         for record, declared in self.modules.items():
             for leaf, name in record.parameters.items():
@@ -99,7 +107,9 @@ class Names:
                     value.node.stack = (
                         self._sources.find_assignment(record.cls, name) or value.node.stack
                     )
-        for child in sorted(self._children.get(record, []), key=lambda child: child.replaced):
+        for child in sorted(
+            self._children.get(record, []), key=lambda c: (c.replaced, _is_graph(c))
+        ):
             self._declare(child, _join(declared.path, child.name or child.cls.__name__))
 
     def _tensors_below(self, record: ModuleRecord) -> Iterable[Value]:

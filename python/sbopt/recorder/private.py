@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Protocol
 
 import torch
+import torch.fx
 import torch.utils._python_dispatch as python_dispatch
 import torch.utils.checkpoint
 from torch.overrides import TorchFunctionMode
@@ -16,6 +17,7 @@ NoFunctionModes = _C.DisableTorchFunction
 SET_GRAD_ENABLED = _C._set_grad_enabled
 CLIP_FILE = torch.nn.utils.clip_grad.__file__
 COMPILER_MODULE = "torch._dynamo"
+MAKE_FX_MODULE = "torch.fx.experimental.proxy_tensor"
 
 # What the recorder wraps, as (owner, attribute).
 ENGINE = (torch.autograd, "_engine_run_backward")
@@ -78,6 +80,24 @@ def schema_of(op: object) -> Any:
 @functools.cache
 def schemas_named(name: str) -> list[Any]:
     return list(_C._jit_get_schemas_for_operator(f"aten::{name}"))
+
+
+def make_fx_tracer() -> type:
+    """Its `trace(function, *arguments)` does the work of `make_fx`."""
+    from torch.fx.experimental.proxy_tensor import _MakefxTracer
+
+    return _MakefxTracer
+
+
+def is_graph_code(code: CodeType) -> bool:
+    return code.co_filename.startswith(("<eval_with_key>", "fx_generated_"))
+
+
+def nodes_by_line(graph: Any) -> dict[int, torch.fx.Node]:
+    """For the lines of a GraphModule's `forward`."""
+    nodes, first = list(graph.graph.nodes), type(graph).forward.__code__.co_firstlineno
+    lines = (graph._lineno_map or {}).items()
+    return {first + line: nodes[index] for line, index in lines if index is not None}
 
 
 def own_parameters(module: torch.nn.Module) -> dict[str, Any]:

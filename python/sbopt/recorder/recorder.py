@@ -27,6 +27,8 @@ from sbopt.recorder.source import Sources
 from sbopt.recorder.stacks import Stack
 from sbopt.recorder.state import Hooks, State
 from sbopt.recorder.steps import Steps
+from sbopt.recorder.terms import TermNames
+from sbopt.recorder.traces import Traces
 
 _installed: list["Recorder"] = []
 
@@ -51,6 +53,7 @@ class Recorder:
         gradients = self._gradients = Gradients(state)
         self._steps = Steps(state, gradients, steps)
         self._sequences = Sequences(state)
+        self._traces, self._terms = Traces(state), TermNames(state)
         ops = state.dispatch_mode = Ops(state, self._host, self._sequences)
         calls = self._calls = state.function_mode = Calls(state, ops, self._host, gradients)
 
@@ -81,7 +84,8 @@ class Recorder:
                 raise TypeError(f"expected a module or an optimizer, not {type(thing).__name__}")
         _installed.append(self)
         hooks.callback(_installed.clear)
-        for part in (self._models, self._gradients, self._steps, self._calls.grad_mode):
+        grad_mode = self._calls.grad_mode
+        for part in (self._models, self._gradients, self._steps, grad_mode, self._traces):
             part.install(hooks)
         functions.install(state, hooks)
         hooks.wrap(*private.SWAP_TENSORS, self._swap_tensors)
@@ -126,6 +130,7 @@ class Recorder:
 
     def _after_backward(self) -> None:
         self._state.run(self._observe)
+        self._state.run(self._terms.note_keys)
         self._state.run(self._steps.note_backward)
         self._sequences.end_forward()
 
@@ -178,7 +183,8 @@ class Recorder:
         names = Names(self._models.records, leaves, sources)
         members = (value for record in names.modules for value in record.tensors.values())
         nodes = state.graph.collect(value.node for value in members if value.leaf)
-        return Emitter(names, sources).emit(nodes)
+        self._traces.locate(nodes)
+        return Emitter(names, sources).emit(self._terms.name(nodes, sources))
 
 
 def _drop_idle_source(leaf: Leaf) -> None:

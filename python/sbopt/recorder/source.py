@@ -29,6 +29,20 @@ class SourceFile:
         self.nodes = list(ast.walk(tree))
         self._parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
 
+    @functools.cached_property
+    def _by_end(self) -> dict[tuple[int | None, int | None], list[ast.expr | ast.AugAssign]]:
+        found: dict[tuple[int | None, int | None], list[ast.expr | ast.AugAssign]] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Subscript | ast.AugAssign):
+                found.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
+        return found
+
+    def operation_at(self, at: Position) -> ast.AST | None:
+        """A method call on a later line than its object begins, for Python, at its own name."""
+        nodes = self._by_end.get((at.end_line, at.end_column - 1), [])
+        around = [n for n in nodes if (n.lineno, n.col_offset) <= (at.line, at.column - 1)]
+        return around[-1] if around else None
+
     def ancestors(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
         """Each enclosing node, with its child that holds `node`."""
         while parent := self._parents.get(node):
@@ -119,14 +133,14 @@ class Sources:
     def __init__(self, codes_seen: list[CodeType]) -> None:
         self._ran = {(code.co_filename, code.co_name) for code in codes_seen}
         self._scripts = sorted({path for path, _ in self._ran if not _is_installed(path)})
-        self._file = functools.cache(_read)
+        self.file = functools.cache(_read)
         self.find_mention: Callable[[type | None, str], str | None] = functools.cache(
             self._find_mention
         )
 
     def scripts(self) -> list[SourceFile]:
         """The user's own files that have run."""
-        return [self._file(path) for path in self._scripts]
+        return [self.file(path) for path in self._scripts]
 
     def _class_nodes(self, cls: type) -> Iterator[tuple[SourceFile, ast.AST]]:
         """Everything in the definitions of a class and its bases, except PyTorch's own."""
@@ -134,7 +148,7 @@ class Sources:
             codes = (getattr(member, "__code__", None) for member in vars(base).values())
             paths = {code.co_filename for code in codes if isinstance(code, CodeType)}
             for path in sorted(paths) if not base.__module__.startswith("torch.") else ():
-                file = self._file(path)
+                file = self.file(path)
                 for node in file.nodes:
                     if isinstance(node, ast.ClassDef) and node.name == base.__name__:
                         yield from ((file, inner) for inner in ast.walk(node))

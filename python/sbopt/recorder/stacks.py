@@ -78,14 +78,17 @@ class Stacks:
     """Equal stacks become one object."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[int, ...], Stack] = {}
+        self._known: dict[tuple[object, ...], Stack] = {}
         # Holding each code object keeps its id from being reused.
         self._wanted: dict[int, tuple[bool, CodeType]] = {}
+        # While a call from earlier is made again: the code that repeats it, and its own stack.
+        self.replayed: tuple[CodeType, Stack] | None = None
 
     def capture(self, start: FrameType | None = None) -> Stack:
         frame = start or sys._getframe(1)
         key: list[int] = []
         wanted = self._wanted
+        last, outer = self.replayed or (OUTERMOST_CODE, None)
         while frame is not None:
             code = frame.f_code
             entry = wanted.get(id(code))
@@ -94,14 +97,15 @@ class Stacks:
                 entry = wanted[id(code)] = (not ours and code.co_name not in _PLUMBING, code)
             if entry[0]:
                 key += (id(code), frame.f_lasti)
-            elif code is OUTERMOST_CODE:
+            elif code is last:
                 break
             frame = frame.f_back  # type: ignore[assignment]
         del key[2 * _INNERMOST : -2 * _OUTERMOST]
-        stack = self._known.get(tuple(key))
+        stack = self._known.get(whole := (outer, *key))
         if stack is None:
             pairs = zip(key[::2], key[1::2], strict=True)
-            stack = self._known[tuple(key)] = Stack([(wanted[c][1], at) for c, at in pairs])
+            stack = self._known[whole] = Stack([(wanted[c][1], at) for c, at in pairs])
+            stack.frames += outer.frames if outer else ()
         return stack
 
     def capture_outside(self, built: object) -> Stack:
