@@ -104,7 +104,8 @@ static void addEach(Difference &into, TensorView left, TensorView right) {
       into.leftNonFinite += !std::isfinite(a);
       into.rightNonFinite += !std::isfinite(b);
     }
-    if (!close && !into.beyond++)
+    into.beyond += !close;
+    if (!close && !into.firstBeyond)
       into.firstBeyond = {into.count, a, b};
   }
 }

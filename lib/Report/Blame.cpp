@@ -28,8 +28,7 @@ const Frame *Blame::choose(ArrayRef<Frame> frames) const {
   return frames.empty() ? nullptr : frames.begin();
 }
 
-Span Blame::locate(Location location) const {
-  SmallVector<Frame> frames = getFrames(location);
+Span Blame::locate(ArrayRef<Frame> frames) const {
   const Frame *frame = choose(frames);
   return frame ? toSpan(*frame) : Span();
 }
@@ -40,8 +39,7 @@ bool Blame::isInUserCode(Location location) const {
   return frame && !frame->isLibrary();
 }
 
-std::vector<Related> Blame::getCallers(Location location) const {
-  SmallVector<Frame> frames = getFrames(location);
+std::vector<Related> Blame::getCallers(ArrayRef<Frame> frames) const {
   const Frame *blamed = choose(frames);
   std::vector<Related> callers;
   for (const Frame &frame : frames)

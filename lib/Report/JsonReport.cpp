@@ -5,22 +5,29 @@
 using namespace sb;
 namespace json = llvm::json;
 
-void sb::printJson(const Report &report, llvm::raw_ostream &stream) {
+void sb::printJsonWith(const Report &report, llvm::raw_ostream &stream,
+                       function_ref<void(json::OStream &)> addFields) {
   json::OStream out(stream, /*IndentSize=*/2);
   out.object([&] {
     out.attribute("schema", 1);
     out.attribute("steps", report.steps);
     out.attribute("findings", report.findings);
-    out.attribute("checked_parameters", report.checkedParameters);
-    out.attribute("unchecked_parameters", report.uncheckedParameters);
-    out.attributeObject("unknown_ops", [&] {
-      for (const auto &[name, count] : report.unknownOps)
-        out.attribute(toValidUtf8(name), count);
-    });
+    addFields(out);
     out.attribute("errors",
                   json::Array(llvm::map_range(report.errors, toValidUtf8)));
     for (const auto *field : json::sortedElements(report.details))
       out.attribute(field->first, field->second);
   });
   stream << "\n";
+}
+
+void sb::printJson(const Report &report, llvm::raw_ostream &stream) {
+  printJsonWith(report, stream, [&](json::OStream &out) {
+    out.attribute("checked_parameters", report.checkedParameters);
+    out.attribute("unchecked_parameters", report.uncheckedParameters);
+    out.attributeObject("unknown_ops", [&] {
+      for (const auto &[name, count] : report.unknownOps)
+        out.attribute(toValidUtf8(name), count);
+    });
+  });
 }

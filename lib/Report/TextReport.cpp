@@ -141,11 +141,16 @@ static void printSummary(const Report &report, llvm::raw_ostream &stream) {
            << abbreviate(unknown) << "\n";
 }
 
+void sb::printWithoutSummary(ArrayRef<Finding> findings,
+                             llvm::raw_ostream &stream) {
+  Printer printer(stream);
+  for (const Finding &finding : findings)
+    printer.print(finding);
+}
+
 void sb::printFindings(const Report &report, llvm::raw_ostream &stream) {
   stream << report.table;
-  Printer printer(stream);
-  for (const Finding &finding : report.findings)
-    printer.print(finding);
+  printWithoutSummary(report.findings, stream);
   // "Nothing found" would mislead where nothing was looked at.
   if (report.errors.empty() || report.steps || !report.findings.empty())
     printSummary(report, stream);

@@ -20,7 +20,8 @@ def name_of(dtype: torch.dtype) -> str:
 
 
 @functools.cache
-def _code_of(dtype: torch.dtype) -> int:
+def code_of(dtype: torch.dtype) -> int:
+    """What the C API calls the dtype, or -1."""
     library = native.load({"sbDTypeNamed": (ctypes.c_int, [ctypes.c_char_p])})
     return int(library.sbDTypeNamed(name_of(dtype).encode()))
 
@@ -29,7 +30,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return (
         tensor.is_cpu
         and tensor.layout is torch.strided
-        and _code_of(tensor.dtype) >= 0
+        and code_of(tensor.dtype) >= 0
         and tensor.is_contiguous()
         and not tensor.is_neg()
     )
@@ -44,7 +45,7 @@ def _make_plain(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.cpu().resolve_conj().resolve_neg()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
-    if _code_of(tensor.dtype) < 0:
+    if code_of(tensor.dtype) < 0:
         tensor = tensor.float()
     return tensor.contiguous()
 
@@ -67,6 +68,6 @@ def view_of(tensor: torch.Tensor) -> View:
         address = tensor.data_ptr()
         if not address:
             raise ValueError(f"a {type(tensor).__name__} has no values of its own")
-    view = View(address, count, _code_of(tensor.dtype))
+    view = View(address, count, code_of(tensor.dtype))
     view.tensor = tensor
     return view

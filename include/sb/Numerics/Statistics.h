@@ -17,6 +17,8 @@ struct Statistics {
   double min = INFINITY, max = -INFINITY;
   /// Wide enough that finite doubles cannot overflow them.
   long double sum = 0, squares = 0;
+  /// The sum in which each position has its own pseudo-random weight.
+  long double weightedSum = 0;
 
   void add(TensorView view);
 
@@ -25,7 +27,17 @@ struct Statistics {
   /// NaN if no element is finite.
   double getMean() const { return sum / getFinite(); }
   double getNorm() const { return std::sqrt(squares); }
+  double getRms() const { return std::sqrt(squares / getFinite()); }
+  /// The only statistic that notices elements changing places. The projections
+  /// of two tensors differ by about the root mean square of their difference.
+  double getProjection() const { return weightedSum / std::sqrt(count); }
 };
+
+/// Which kinds of NaN and infinity a tensor holds, as bits.
+enum NonFinite : uint8_t { HasNaN = 1, HasPositiveInf = 2, HasNegativeInf = 4 };
+
+/// Several times as fast as the statistics. A NaN hides the infinities.
+unsigned findNonFinite(TensorView view);
 
 } // namespace sb
 

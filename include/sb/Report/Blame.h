@@ -17,11 +17,18 @@ public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Blame)
 
   explicit Blame(Operation *program);
+  /// Without a program: the frames around the calls of `backward` and `step`.
+  explicit Blame(ArrayRef<Frame> trainingCalls)
+      : trainingCalls(trainingCalls) {}
 
-  Span locate(Location location) const;
+  Span locate(Location location) const { return locate(getFrames(location)); }
+  Span locate(ArrayRef<Frame> frames) const;
 
   /// The frames outside PyTorch other than the blamed one, innermost first.
-  std::vector<Related> getCallers(Location location) const;
+  std::vector<Related> getCallers(Location location) const {
+    return getCallers(getFrames(location));
+  }
+  std::vector<Related> getCallers(ArrayRef<Frame> frames) const;
 
   bool isInUserCode(Location location) const;
 

@@ -43,6 +43,11 @@ void printFindings(const Report &report, llvm::raw_ostream &stream);
 void printErrors(const Report &report, llvm::raw_ostream &stream);
 void printJson(const Report &report, llvm::raw_ostream &stream);
 
+/// For commands that have a summary and JSON fields of their own.
+void printWithoutSummary(ArrayRef<Finding> findings, llvm::raw_ostream &stream);
+void printJsonWith(const Report &report, llvm::raw_ostream &stream,
+                   function_ref<void(llvm::json::OStream &)> addFields);
+
 } // namespace sb
 
 #endif

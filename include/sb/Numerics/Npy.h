@@ -1,0 +1,66 @@
+// NumPy's .npy files, read and compared in pieces of bounded size.
+
+#ifndef SB_NUMERICS_NPY_H
+#define SB_NUMERICS_NPY_H
+
+#include "sb/Numerics/Difference.h"
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/Error.h"
+
+#include <memory>
+#include <vector>
+
+namespace sb {
+
+using Extents = std::vector<uint64_t>;
+
+struct NpyHeader {
+  /// A complex array is one of floats, with a last axis of two.
+  DType dtype = DType::F32;
+  Extents shape;
+  bool isComplex = false, isSwapped = false, isFortran = false;
+  uint64_t dataOffset = 0;
+};
+
+/// Format versions 1 to 3. Only numbers and booleans are accepted, so nothing
+/// is ever unpickled. `start` is the file, or at least all of its header.
+llvm::Expected<NpyHeader> parseNpyHeader(llvm::StringRef start);
+
+/// Writes bfloat16, which NumPy lacks, as the float32 of the same value.
+void writeNpy(TensorView view, llvm::ArrayRef<uint64_t> shape,
+              llvm::raw_ostream &stream);
+
+class NpyFile {
+public:
+  /// Errors begin with the path.
+  static llvm::Expected<std::unique_ptr<NpyFile>> open(std::string path);
+  NpyFile(const NpyFile &) = delete;
+  ~NpyFile();
+
+  const NpyHeader &getHeader() const { return header; }
+
+  /// The shapes must agree. The index of `firstBeyond` is row-major.
+  llvm::Expected<Difference> compare(NpyFile &right, Tolerance tolerance);
+
+private:
+  NpyFile(std::string path, int descriptor)
+      : path(std::move(path)), descriptor(descriptor) {}
+  llvm::Error readHeader();
+  llvm::Error readBytes(uint64_t offset, char *out, size_t size) const;
+  llvm::Error readElements(uint64_t begin, size_t count, char *out) const;
+  llvm::Expected<TensorView> readRun(uint64_t begin, size_t count);
+  llvm::Expected<TensorView> readBox(const Extents &origin, const Extents &box);
+
+  std::string path;
+  int descriptor;
+  NpyHeader header;
+  std::vector<char> buffer, scratch;
+};
+
+/// The position on each axis of a row-major index.
+Extents unravel(uint64_t index, llvm::ArrayRef<uint64_t> shape);
+
+} // namespace sb
+
+#endif

@@ -1,0 +1,14 @@
+# Probe folders: writing them, reading them and comparing them.
+sb_library(SbProbe
+  Compare.cpp
+  ComparisonReport.cpp
+  Divergence.cpp
+  NonFinite.cpp
+  Record.cpp
+  Run.cpp
+  Verdict.cpp
+  Writer.cpp
+  LINKS SbNumerics SbReport)
+
+target_sources(sbopt PRIVATE ProbeApi.cpp)
+target_link_libraries(sbopt PRIVATE SbProbe)

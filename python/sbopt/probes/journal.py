@@ -1,0 +1,174 @@
+"""What the parts of a probe share: where the run is right now, and the way to the folder."""
+
+import array
+import contextlib
+import functools
+import os
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec
+
+import torch
+
+from sbopt.probes import folder, values
+from sbopt.probes.native import Options, encode, library, number
+from sbopt.probes.private import NoDispatchModes
+from sbopt.probes.settings import Settings
+from sbopt.recorder.private import NoFunctionModes
+from sbopt.recorder.stacks import Stack, Stacks, position_of
+from sbopt.tensor_views import name_of
+
+_P = ParamSpec("_P")
+
+
+class Place(NamedTuple):
+    """A line, and the path of the module that it ran in."""
+
+    stack: Stack | None
+    module: str
+
+
+NOWHERE = Place(None, "")
+
+
+def _rank_and_world_size() -> tuple[int, int | None]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    rank, size = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
+    if not rank.isdecimal():
+        return 0, 1
+    return int(rank), int(size) if size.isdecimal() and int(size) > int(rank) else None
+
+
+class Journal:
+    def __init__(self, settings: Settings, out: Path, handle: int) -> None:
+        self.settings, self._out, self._handle = settings, out, handle
+        self.admits = functools.cache(settings.admits)
+        self.stacks, self.thread = Stacks(), threading.get_ident()
+        self.step, self.micro_step, self.steps_done = 1, 0, 0
+        # The paths of the modules that are running, outermost first.
+        self.modules: list[str] = []
+        self.backward_depth = 0
+        # GradScaler's factor in this step, and the dtype of the autocast that was seen.
+        self.loss_scale, self.autocast = 0.0, ""
+        self.done = self.is_open = False
+        self.failure: str | None = None
+        self._calls: Counter[str] = Counter()
+        self._names: Counter[str] = Counter()
+        self._sites: dict[Stack | None, int] = {None: 0}
+        self._claim = contextlib.ExitStack()
+        # Each device has its own thread for the backward pass.
+        self._lock = threading.RLock()
+
+    @property
+    def is_watching(self) -> bool:
+        return not self.done and (threading.get_ident() == self.thread or self.backward_depth > 0)
+
+    def here(self) -> Place:
+        return Place(self.stacks.capture(), self.modules[-1] if self.modules else "")
+
+    def fail(self, error: Exception) -> None:
+        """Gives up recording. The training goes on."""
+        if isinstance(error, OSError) and error.filename:
+            reason = f"{error.filename}: {error.strerror}"
+        else:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            reason = (
+                f"the probe failed, which is a bug in sbopt: {type(error).__name__}: {error} "
+                f"({place.name}, line {place.lineno})"
+            )
+        self.failure, self.done = self.failure or reason, True
+
+    def run(self, action: Callable[_P, Any], *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        """Runs our own code, unseen by any mode and unable to hurt the program."""
+        if self.done:
+            return None
+        try:
+            with self._lock, NoFunctionModes(), NoDispatchModes():
+                return action(*args, **kwargs)
+        except Exception as error:  # noqa: BLE001 (reported with the findings)
+            self.fail(error)
+            return None
+
+    def _open(self) -> int:
+        """Waits for the first record. By then the rank is known, and the script did start."""
+        if not self.is_open:
+            own = self._claim.enter_context(folder.claim(self._out, *_rank_and_world_size()))
+            s = self.settings
+            options = Options(
+                s.format == "hash", s.save_tensors, s.hash_tolerance, s.keep_steps, s.record_steps
+            )
+            library().sbProbeOpen(self._handle, os.fsencode(own), options)
+            self.is_open = True
+        return self._handle
+
+    def close(self) -> None:
+        self.done = True
+        self._claim.close()
+
+    def site(self, stack: Stack | None) -> int:
+        if stack is not None and stack not in self._sites:
+            fields = ("file", "line", "column", "end_line", "end_column")
+            positions = [position_of(frame) for frame in stack.frames]
+            frames = [{name: getattr(at, name) for name in fields} for at in positions]
+            library().sbProbeAddSite(
+                self._open(), encode({"id": len(self._sites), "frames": frames})
+            )
+            self._sites[stack] = len(self._sites)
+        return self._sites[stack]
+
+    def next_call(self, subject: str) -> str:
+        """The subject with its call index within the step."""
+        self._calls[subject] += 1
+        return f"{subject}_{self._calls[subject] - 1}"
+
+    def add_tensor(
+        self,
+        tensor: torch.Tensor,
+        call: str,
+        stage: str,
+        index: int,
+        place: Place,
+        sender: Place = NOWHERE,
+    ) -> bool:
+        """`index` counts the results of the call. Returns whether it was seen to be finite."""
+        if not self.admits(place.module) or (view := values.view(tensor)) is None:
+            return False
+        name = f"{call}_{stage}_{index}" if index else f"{call}_{stage}"
+        # A second backward pass can go through the same forward call.
+        self._names[name] += 1
+        if self._names[name] > 1:
+            name = f"{name}#{self._names[name]}"
+        texts = (name, place.module, stage, sender.module, name_of(tensor.dtype), self.autocast)
+        sites, shape = (self.site(place.stack), self.site(sender.stack)), view.tensor.shape
+        numbers = array.array("Q", (self.step, self.micro_step, *sites, len(shape), *shape))
+        joined = "\0".join(texts).encode(errors="replace")
+        answer: int = library().sbProbeAddTensor(self._open(), joined, numbers.tobytes(), view)
+        self.done |= answer < 0
+        return answer > 0
+
+    def add_loss(self, loss: torch.Tensor, place: Place) -> None:
+        facts = {
+            "step": self.step,
+            "micro_step": self.micro_step,
+            "loss": number(loss.item() / (self.loss_scale or 1)),
+            "dtype": name_of(loss.dtype),
+            "site": self.site(place.stack),
+        }
+        library().sbProbeAddLoss(self._open(), encode(facts))
+
+    def add_sighting(self, facts: dict[str, Any]) -> bool:
+        """Returns whether later ones no longer matter."""
+        return bool(library().sbProbeAddSighting(self._open(), encode(facts)))
+
+    def end_step(self) -> None:
+        self.steps_done = self.step
+        library().sbProbeEndStep(self._open(), self.step)
+
+    def begin_step(self) -> None:
+        self.step, self.micro_step, self.loss_scale = self.step + 1, 0, 0.0
+        self._calls.clear()
+        self._names.clear()

@@ -1,0 +1,161 @@
+"""Finds where one step ends and the next begins."""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.amp.grad_scaler import GradScaler
+from torch.optim import Optimizer
+
+from sbopt.probes.journal import Journal
+from sbopt.probes.names import Names
+from sbopt.probes.origins import Origins
+from sbopt.probes.values import non_finite, readable
+from sbopt.recorder.gradients import parameters_of
+from sbopt.recorder.state import Hooks
+
+# How many parameters are watched for updates that a loop makes by hand.
+_WITNESSES = 4
+
+
+def _has_changed(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
+    same_kind = (tensor.shape, tensor.dtype, tensor.device) == (copy.shape, copy.dtype, copy.device)
+    return not (same_kind and torch.equal(tensor, copy))
+
+
+class Steps:
+    """A step ends when parameters are updated, and the next begins with the next forward pass.
+
+    So optimizers that step one after the other share a step.
+    """
+
+    def __init__(
+        self, journal: Journal, names: Names, origins: Origins, stop: Callable[[], None] | None
+    ) -> None:
+        self._journal, self._names, self._origins, self.stop = journal, names, origins, stop
+        self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._stepped_in_backward = False
+
+    def install(self, hooks: Hooks) -> None:
+        hooks.wrap(Optimizer, "__init__", self._construct)
+        hooks.wrap(GradScaler, "scale", self._scale)
+        hooks.wrap(GradScaler, "step", self._step_unless_overflowed)
+
+    @property
+    def is_over(self) -> bool:
+        return self._journal.steps_done == self._journal.step
+
+    @property
+    def may_be_over(self) -> bool:
+        return self.is_over or bool(self._copies)
+
+    @property
+    def _is_last(self) -> bool:
+        return self.is_over and self._journal.step == self._journal.settings.steps
+
+    def _construct(self, init: Callable[..., None], optimizer: Any, *args: Any, **kw: Any) -> None:
+        init(optimizer, *args, **kw)
+        self._journal.run(self._optimizers.add, optimizer)
+
+    def _scale(self, scale: Callable[..., Any], scaler: GradScaler, *args: Any, **kw: Any) -> Any:
+        journal = self._journal
+        if not (journal.is_watching and scaler.is_enabled()):
+            return scale(scaler, *args, **kw)
+        # The product can overflow, which is no fault of the loss.
+        for loss in (*args, *kw.values()):
+            if isinstance(loss, torch.Tensor):
+                journal.run(self._origins.look_at, loss, "loss", "", "scale", journal.here())
+        scaled = scale(scaler, *args, **kw)
+        journal.loss_scale = journal.run(scaler.get_scale) or 0.0
+        return scaled
+
+    def _step_unless_overflowed(
+        self, step: Callable[..., Any], scaler: GradScaler, optimizer: Any, *args: Any, **kw: Any
+    ) -> Any:
+        """A step that GradScaler skips is a step all the same."""
+        result = step(scaler, optimizer, *args, **kw)
+        if not self.is_over:
+            self.after_update(optimizer)
+        return result
+
+    def _end(self) -> None:
+        self._copies = []
+        if not self.is_over:
+            self._journal.end_step()
+
+    def _notice_update(self) -> None:
+        if any(_has_changed(*pair) for pair in self._copies):
+            self._end()
+
+    def advance(self) -> None:
+        self._notice_update()
+        if self._is_last:
+            self._journal.done = True
+        elif self.is_over:
+            self._stepped.clear()
+            self._journal.begin_step()
+
+    def before_work(self) -> None:
+        """A forward or a backward pass is about to start. May stop the script."""
+        if self.may_be_over:
+            self._journal.run(self.advance)
+        self.stop_if_done()
+
+    def stop_if_done(self) -> None:
+        if self._journal.done and self.stop and not self._journal.backward_depth:
+            self.stop()
+
+    def after_backward(self, leaves: Sequence[torch.Tensor]) -> None:
+        self._journal.micro_step += 1
+        if self._stepped_in_backward:
+            self._stepped_in_backward = False
+            self._end()
+        elif not self._optimizers:
+            # Writes through `.data` leave no other trace than the values.
+            plain = [t for t in leaves if readable(t) is t and t.layout is torch.strided]
+            moving = (
+                t for t in sorted(plain, key=torch.numel) if t.grad is not None and t.grad.any()
+            )
+            witnesses = itertools.islice(moving, _WITNESSES)
+            self._copies = [(leaf, leaf.detach().clone()) for leaf in witnesses]
+
+    def _check_weights(self, optimizer: Optimizer) -> None:
+        origins, op = self._origins, f"{type(optimizer).__name__}.step"
+        for parameter in parameters_of(optimizer):
+            if parameter.grad is None or origins.settled or not (kinds := non_finite(parameter)):
+                continue
+            origin = origins.of(parameter) or origins.of(parameter.grad)
+            if origin is None:
+                how = "given" if non_finite(parameter.grad) else "computed"
+                origin = origins.new(how, "optimizer", op, self._journal.here(), kinds)
+                origin.requires_grad = True
+                origins.mark(parameter, origin)
+            named = self._names.of_tensor(parameter)
+            origins.report("weight", named[0] if named else "tensor", kinds, origin)
+
+    def _record_update(self, optimizer: Optimizer) -> None:
+        self._optimizers.add(optimizer)
+        self._stepped.add(optimizer)
+        self._check_weights(optimizer)
+        if self._journal.backward_depth:
+            self._stepped_in_backward = True
+            return
+        self._end()
+        if self._is_last and len(self._stepped) == len(self._optimizers):
+            self._journal.done = True
+
+    def after_update(self, optimizer: Optimizer) -> None:
+        """May stop the script."""
+        if self._journal.is_watching:
+            self._journal.run(self._record_update, optimizer)
+        if threading.get_ident() == self._journal.thread:
+            self.stop_if_done()
+
+    def finish(self) -> None:
+        self.stop = None
+        self._journal.run(self._notice_update)

@@ -1,0 +1,84 @@
+"""Looks at tensors without disturbing them. Torch function modes must be off."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+
+import torch
+
+from sbopt.probes import private
+from sbopt.probes.native import library
+from sbopt.recorder.private import is_functorch_wrapper
+from sbopt.tensor_views import View, code_of, view_of
+
+# The bits of `NonFinite` in include/sb/Numerics/Statistics.h.
+NAN, POSITIVE_INF, NEGATIVE_INF = 1, 2, 4
+
+_FLOATS = {t: code_of(t) for t in (torch.float64, torch.float32, torch.float16, torch.bfloat16)}
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_find = library().sbFindNonFinite
+
+
+def tensors_within(value: object) -> Iterator[torch.Tensor]:
+    """Looks into everything that models commonly return."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from tensors_within(item)
+    elif isinstance(value, Mapping):
+        yield from tensors_within(list(value.values()))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from tensors_within([getattr(value, f.name, None) for f in dataclasses.fields(value)])
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor | None:
+    """None for what has no values to read: meta, fake, nested and `torch.func` tensors."""
+    local = tensor if type(tensor) in _PLAIN else private.local_part(tensor)
+    if local is None or local.is_meta or local.is_nested or is_functorch_wrapper(local):
+        return None
+    return local
+
+
+def view(tensor: torch.Tensor) -> View | None:
+    try:
+        return None if (local := readable(tensor)) is None else view_of(local)
+    except ValueError:
+        return None
+
+
+def _find_on_device(tensor: torch.Tensor) -> int:
+    """Brings two numbers to the host, and not the tensor."""
+    low, high = torch.stack(torch.aminmax(tensor)).tolist()
+    if math.isnan(low):
+        return NAN
+    return (high == torch.inf) * POSITIVE_INF | (low == -torch.inf) * NEGATIVE_INF  # type: ignore[no-any-return]
+
+
+def non_finite(tensor: torch.Tensor) -> int:
+    """Which kinds of NaN and infinity it holds. This runs after every op."""
+    code = _FLOATS.get(tensor.dtype)
+    if code is not None and type(tensor) in _PLAIN and tensor.is_cpu:
+        try:
+            if (address := tensor.data_ptr()) and tensor.is_contiguous() and not tensor.is_nested:
+                return _find(address, tensor.numel(), code)  # type: ignore[no-any-return]
+        except RuntimeError:
+            pass  # It has no storage, which is too rare to be worth asking first.
+    if (code is None and not tensor.is_complex()) or (local := readable(tensor)) is None:
+        return 0
+    if local.layout is torch.strided and code is not None:
+        if not local.is_cpu:
+            return _find_on_device(local.detach()) if local.numel() else 0
+        if not local.is_contiguous():
+            # The order does not matter, and a permuted tensor has one that needs no copy.
+            axes = sorted(range(local.dim()), key=local.stride().__getitem__, reverse=True)
+            local = local.detach().permute(axes)
+    elif local.is_sparse:
+        return non_finite(local.detach().coalesce().values())
+    found = view(local)
+    return _find(found.data, found.count, found.dtype) if found else 0
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    local = readable(tensor)
+    return local.untyped_storage() if local is not None and local.layout is torch.strided else None

@@ -1,0 +1,181 @@
+"""Puts a probe's hooks on PyTorch, records the results of modules, and takes the hooks off."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.nn import Module
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from sbopt.probes import private
+from sbopt.probes.backward import Backward
+from sbopt.probes.journal import NOWHERE, Journal, Place
+from sbopt.probes.names import Names, wrapped_by
+from sbopt.probes.ops import Ops
+from sbopt.probes.origins import Origins
+from sbopt.probes.steps import Steps
+from sbopt.probes.values import tensors_within
+from sbopt.recorder import private as modes
+from sbopt.recorder.recorder import _has_own_torch_function, _show_warning
+from sbopt.recorder.state import Hooks
+from sbopt.tensor_views import name_of
+
+_installed: list["Watcher"] = []
+
+
+def _leave_child_alone() -> None:
+    """A forked worker inherits the hooks, but must not write to this rank's folder."""
+    while _installed:
+        _installed.pop().abandon()
+
+
+os.register_at_fork(after_in_child=_leave_child_alone)
+
+
+class Watcher:
+    def __init__(self, journal: Journal, stop: Callable[[], None] | None) -> None:
+        """`stop` is called wherever the program could be ended, once enough was seen."""
+        self.journal, self._hooks = journal, Hooks()
+        self._names = Names()
+        self._origins = Origins(journal, self._names)
+        self._steps = Steps(journal, self._names, self._origins, stop)
+        self._ops = Ops(journal, self._origins, self._steps)
+        self._backward = Backward(journal, self._names, self._origins, self._steps, self._ops)
+        self._is_lifted = False
+        # The path of the wrapper that is running, whose model is not recorded a second time.
+        self._wrapper: str | None = None
+        # This step's calls that made no graph. Checkpointing runs them again in backward.
+        self._graphless: dict[str, list[str]] = {}
+        self._graphless_step = 0
+
+    def install(self, models: Iterable[object]) -> None:
+        if _installed:
+            raise RuntimeError("sbopt is already probing; probes cannot be nested")
+        for model in models:
+            if isinstance(model, Module):
+                self._names.add_model(model)
+            elif not isinstance(model, Optimizer):
+                raise TypeError(f"expected a folder or a module, not {type(model).__name__}")
+        _installed.append(self)
+        hooks = self._hooks
+        self._steps.install(hooks)
+        self._ops.install(hooks)
+        # Hooks on the modules themselves would be copied and pickled with them, and would turn
+        # off the fast path of transformer layers, whose results differ.
+        hooks.wrap(Module, "__call__", self._call)
+        hooks.wrap(*modes.ENGINE, self._backward.run_engine)
+        hooks.enter_context(register_optimizer_step_pre_hook(self._before_step))
+        hooks.enter_context(register_optimizer_step_post_hook(self._after_step))
+        hooks.wrap(warnings, "showwarning", _show_warning)
+        hooks.replace(torch.overrides, "has_torch_function", _has_own_torch_function)
+        modes.push_function_mode(self._ops)
+        hooks.callback(private.remove_function_mode, self._ops)
+
+    def abandon(self) -> None:
+        self.journal.done, self._steps.stop = True, None
+
+    def finish(self) -> None:
+        if self in _installed:
+            _installed.clear()
+            self._steps.finish()
+            self._hooks.close()
+            self.journal.close()
+
+    def _is_main(self) -> bool:
+        journal = self.journal
+        return threading.get_ident() == journal.thread and not journal.backward_depth
+
+    def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        """An optimizer's many small ops run at full speed, unless it also runs the model."""
+        if torch.compiler.is_compiling():
+            return
+        has_closure = any(callable(given) for given in (*args[1:], *kwargs.values()))
+        if self._is_main() and not has_closure:
+            self._is_lifted |= modes.lift_function_mode(self._ops)
+
+    def _resume(self) -> None:
+        if self._is_lifted and not self.journal.done and self._is_main():
+            self._is_lifted = False
+            modes.push_function_mode(self._ops)
+
+    def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if not torch.compiler.is_compiling():
+            self._steps.after_update(optimizer)
+            self._resume()
+
+    def _call(self, call: Callable[..., Any], module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return call(module, *args, **kwargs)
+        journal = self.journal
+        if not journal.modules and self._is_main():
+            self._steps.before_work()
+            # A step that raised an exception never reached its second hook.
+            self._resume()
+        if not journal.is_watching or private.is_jit_tracing():
+            return call(module, *args, **kwargs)
+        if (path := journal.run(self._enter, module)) is None:
+            return call(module, *args, **kwargs)
+
+        # Code is compiled as it would be without the probe.
+        lifted = private.is_compiled(module) and modes.lift_function_mode(self._ops)
+        is_repeat = path == self._wrapper
+        outer, self._wrapper = self._wrapper, path if wrapped_by(module) is not None else None
+        start = self._ops.latest, private.next_node_number()
+        journal.modules.append(path)
+        try:
+            result = call(module, *args, **kwargs)
+            if not is_repeat:
+                journal.run(self._leave, module, path, result, *start)
+            return result
+        finally:
+            journal.modules.pop()
+            self._wrapper = outer
+            if lifted:
+                modes.push_function_mode(self._ops)
+
+    def _enter(self, module: Module) -> str:
+        journal = self.journal
+        if not journal.autocast:
+            for device in ("cpu", "cuda"):
+                if torch.is_autocast_enabled(device):
+                    journal.autocast = name_of(torch.get_autocast_dtype(device))
+        if self._graphless_step != journal.step:
+            self._graphless, self._graphless_step = {}, journal.step
+        return self._names.path_of(module, journal.modules[-1] if journal.modules else None)
+
+    def _place_of(self, tensor: torch.Tensor, earlier: object, first_node: int) -> Place | None:
+        """The line in the running module that made the tensor."""
+        latest = self._ops.latest
+        if tensor.grad_fn is not None:
+            number = private.node_number(tensor.grad_fn)
+            return self._ops.place_of(number) if number >= first_node else None
+        return latest[1] if latest is not earlier and latest[0] == id(tensor) else None
+
+    def _leave(
+        self, module: Module, path: str, result: object, earlier: object, first_node: int
+    ) -> None:
+        journal, tensors = self.journal, list(tensors_within(result))
+        if self._ops.has_unplaced_nodes:
+            self._ops.note_nodes(journal.here())
+        is_recomputed = journal.backward_depth > 0
+        if is_recomputed:
+            waiting = self._graphless.get(path)
+            call = waiting.pop() if waiting else journal.next_call(path)
+        else:
+            call = journal.next_call(path)
+            if not torch.is_grad_enabled():
+                self._graphless.setdefault(path, []).append(call)
+        for index, tensor in enumerate(tensors):
+            made = self._place_of(tensor, earlier, first_node) or NOWHERE
+            place = Place(made.stack or journal.here().stack, path)
+            self._backward.expect(tensor, call, index, place)
+            if not is_recomputed and not journal.add_tensor(tensor, call, "forward", index, place):
+                scope = "module" if len(journal.modules) > 1 else "model"
+                self._origins.look_at(tensor, scope, path, type(module).__name__, place)
