@@ -24,8 +24,10 @@ static uint64_t product(llvm::ArrayRef<uint64_t> shape) {
 
 Extents sb::unravel(uint64_t index, llvm::ArrayRef<uint64_t> shape) {
   Extents position(shape.size());
-  for (size_t axis = shape.size(); axis-- && shape[axis]; index /= shape[axis])
+  for (size_t axis : llvm::reverse(llvm::seq(shape.size()))) {
     position[axis] = index % shape[axis];
+    index /= shape[axis];
+  }
   return position;
 }
 
@@ -57,7 +59,8 @@ static uint64_t dot(const Extents &position, const Extents &strides) {
 static bool advance(Extents &position, const Extents &limits,
                     const Extents &steps, llvm::ArrayRef<size_t> axes) {
   for (size_t axis : axes) {
-    if ((position[axis] += steps[axis]) < limits[axis])
+    position[axis] += steps[axis];
+    if (position[axis] < limits[axis])
       return true;
     position[axis] = 0;
   }
@@ -110,13 +113,13 @@ Error NpyFile::readBytes(uint64_t offset, char *out, size_t size) const {
 template <typename Action>
 static void withWidth(size_t size, Action action) {
   if (size == 8)
-    action(uint64_t());
+    action(uint64_t{0});
   else if (size == 4)
-    action(uint32_t());
+    action(uint32_t{0});
   else if (size == 2)
-    action(uint16_t());
+    action(uint16_t{0});
   else
-    action(uint8_t());
+    action(uint8_t{0});
 }
 
 Error NpyFile::readElements(uint64_t begin, size_t count, char *out) const {
@@ -148,9 +151,11 @@ Expected<TensorView> NpyFile::readBox(const Extents &origin,
   Extents strides = stridesOf(header.shape, axes);
   // One read takes the axes that the box spans in full, and one more.
   Extents steps(box.size(), 1), position(box.size());
-  for (size_t axis : axes)
-    if ((steps[axis] = box[axis]) != header.shape[axis])
+  for (size_t axis : axes) {
+    steps[axis] = box[axis];
+    if (box[axis] != header.shape[axis])
       break;
+  }
   buffer.resize(count * size);
   size_t run = product(steps);
   for (size_t done = 0; done < count; done += run) {

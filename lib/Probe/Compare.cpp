@@ -23,11 +23,16 @@ std::string Comparison::getName(const Verdict &verdict) const {
 
 /// The tensors of `run` that can have a partner in `other`.
 static std::vector<const Tensor *> select(const Run &run, const Run &other) {
-  // A step that has its loss and no records was dropped to save space.
+  // A step that has its loss and no records, though a later one has, was
+  // dropped to save space.
   std::set<std::pair<unsigned, unsigned>> dropped;
+  std::map<unsigned, unsigned> lastSteps;
+  for (const Tensor &tensor : other.tensors)
+    lastSteps[tensor.rank] = tensor.record.step;
   for (const Curve &curve : other.curves)
     for (const Loss &loss : curve.losses)
-      dropped.emplace(curve.rank, loss.step);
+      if (loss.step < lastSteps[curve.rank])
+        dropped.emplace(curve.rank, loss.step);
   for (const Tensor &tensor : other.tensors)
     dropped.erase({tensor.rank, tensor.record.step});
 

@@ -216,9 +216,14 @@ Run probe::readRun(StringRef path, bool byTime) {
   }
   if (code)
     run.errors.push_back(run.path + ": " + code.message());
-  else if (run.errors.empty() && run.tensors.empty() && run.curves.empty())
+  else if (run.errors.empty() && run.tensors.empty())
     run.errors.push_back(
         run.path + (run.isProbe ? ": the probe recorded nothing"
                                 : ": holds no probe, .npy file or .log file"));
+  // What a damaged probe seems to lack would pass for a difference.
+  if (!run.errors.empty()) {
+    run.tensors.clear();
+    run.curves.clear();
+  }
   return run;
 }

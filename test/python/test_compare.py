@@ -228,6 +228,8 @@ def test_version_1_is_still_read_and_written(compare):
     assert "format version 2" in compare("later", "now")["errors"][0]
     Path("now/rank_0/records.jsonl").write_text('{"name": 1}\n')
     assert "records.jsonl:1: the line is damaged" in compare(str(FROZEN), "now")["errors"][0]
+    Path("now/rank_0/records.jsonl").write_text("")
+    assert compare(str(FROZEN), "now")["status"] == 3
 
 
 def write_log(path, *losses, line="step {}/9 | train loss {} | lr 1e-4\n", **options):

@@ -234,6 +234,9 @@ def test_a_compiled_model_is_recorded_from_outside(sb):
         assert report.status == 0, str(report)
     tensors = json.loads(sb("compare", "a", "b", "--json", "-").out)["tensors"]
     assert (tensors["identical"], tensors["compared"]) == (4, 4)
+    with sbopt.probe("c"):
+        torch.compile(lambda x: model(x).sum(), backend="aot_eager", fullgraph=True)(x).backward()
+    assert sorted(names("c")) == ["0.bias_0_backward", "0.weight_0_backward"]
 
 
 def test_a_module_name_stays_inside_the_folder(tmp_path):

@@ -183,8 +183,7 @@ class Backward:
             ):
                 hook = functools.partial(run, self._after_node, op, self._place_of(node))
                 handles.append(node.register_hook(hook))
-        if any(type(t) is torch.nn.Parameter and not self._names.of_tensor(t) for t in leaves):
-            self._names.survey()
+        self._names.find_owners(leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter))
         return leaves
 
     def _origin_of(

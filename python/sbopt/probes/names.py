@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType, ModuleType
 
 import torch
@@ -63,6 +63,7 @@ class Names:
         self._paths: dict[int, tuple[weakref.ref[Module], str]] = {}
         self._roots: list[tuple[weakref.ref[Module], str]] = []
         self._tensors: dict[int, tuple[weakref.ref[Module], str, str]] = {}
+        self._sought: set[int] = set()
 
     def _known(self, module: Module) -> str | None:
         entry = self._paths.get(id(module))
@@ -83,9 +84,9 @@ class Names:
             prefix = next(name for name in names if name not in taken)
         self._roots = [entry for entry in self._roots if entry[0]() is not None]
         self._roots.append((weakref.ref(model), prefix))
-        self.survey()
+        self._survey()
 
-    def survey(self) -> None:
+    def _survey(self) -> None:
         """Looks for modules and tensors that are new."""
         self._paths = {key: entry for key, entry in self._paths.items() if entry[0]() is not None}
         self._tensors.clear()
@@ -100,11 +101,13 @@ class Names:
                 for key, tensor in (own_parameters(module) | own_buffers(module)).items():
                     self._tensors.setdefault(id(tensor), (weakref.ref(module), path, key))
 
-    def path_of(self, module: Module, caller: str | None) -> str:
-        """`caller` is the path of the module that is running, if any."""
+    def path_of(self, module: Module, caller: str | None) -> str | None:
+        """`caller` is the path of the module that is running. A compiler's graph has no path."""
         if (path := self._known(module)) is not None:
             return path
-        self.survey()
+        if isinstance(module, torch.fx.GraphModule) and not _has_state(module):
+            return None
+        self._survey()
         if self._known(module) is None and caller is not None and not _has_state(module):
             path = f"{caller}.{type(module).__name__}"
             self._paths[id(module)] = weakref.ref(module), path
@@ -114,6 +117,20 @@ class Names:
             holders = [(len(parts), model) for model, parts in trees if id(module) in parts]
             self.add_model(max(holders, key=lambda holder: holder[0], default=(0, module))[1])
         return self._paths[id(module)][1]
+
+    def find_owners(self, parameters: Iterable[torch.Tensor]) -> None:
+        """Names the parameters that are new, or whose model ran only inside compiled code."""
+        unknown = {
+            id(p): p for p in parameters if id(p) not in self._sought and not self.of_tensor(p)
+        }
+        if not unknown:
+            return
+        self._sought.update(unknown)
+        self._survey()
+        for model in sorted(_in_reach(), key=lambda model: -len(list(_walk(model, "", set())))):
+            held = (p for _, m in _walk(model, "", set()) for p in own_parameters(m).values())
+            if any(id(p) in unknown and not self.of_tensor(p) for p in held):
+                self.add_model(model)
 
     def of_tensor(self, tensor: torch.Tensor) -> tuple[str, str] | None:
         """The name of a parameter or a buffer, and the path of its module."""

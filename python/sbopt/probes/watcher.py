@@ -140,7 +140,7 @@ class Watcher:
             if lifted:
                 modes.push_function_mode(self._ops)
 
-    def _enter(self, module: Module) -> str:
+    def _enter(self, module: Module) -> str | None:
         journal = self.journal
         if not journal.autocast:
             for device in ("cpu", "cuda"):
