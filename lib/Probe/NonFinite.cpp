@@ -46,16 +46,20 @@ static bool makesMask(const Origin &origin) {
 static std::optional<Level> judge(const Sighting &sighting) {
   // GradScaler probes for the largest scale that does not overflow, and skips
   // the steps that do. Once it has sunk below 1, the scale is not the reason.
-  if (sighting.isGradient && sighting.lossScale >= 1)
+  if ((sighting.isGradient || sighting.place == "op") &&
+      sighting.lossScale >= 1)
     return std::nullopt;
   if (sighting.place == "loss" || sighting.place == "parameter")
     return Level::Bug;
   if (sighting.kinds == HasNegativeInf && !sighting.isGradient &&
       (sighting.place == "op" || makesMask(sighting.origin)))
     return std::nullopt;
-  if (sighting.place == "op")
-    return Level::Note;
-  return sighting.place == "module" ? Level::Check : Level::Bug;
+  if (sighting.place != "op")
+    return sighting.place == "module" ? Level::Check : Level::Bug;
+  // A search for a minimum masks with +inf.
+  if (!(sighting.kinds & HasNaN) && sighting.origin.how != "computed")
+    return std::nullopt;
+  return Level::Note;
 }
 
 /// A computed -inf that turns into a NaN was the first thing to go wrong.

@@ -15,6 +15,7 @@ class View(ctypes.Structure):
     tensor: torch.Tensor
 
 
+@functools.cache
 def name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 

@@ -57,7 +57,6 @@ INNOCENT = {
     "the log of a mask": "h = self.inner(h + torch.ones(4, 4).tril().log()).softmax(1)",
     "a cast": "h = self.inner(h + (torch.ones(4, 4).triu(1) * -1e9).half()).softmax(1)",
     "the nearest neighbour": "h = h + h.masked_fill(torch.eye(4) > 0, inf).min(1).values",
-    "a NaN that is replaced": "h = h + (torch.zeros(4) / 0).nan_to_num()",
     "uninitialized memory": "b = torch.empty(4, 4)\nb[:2] = h[:2]\nb[2:] = h[2:]\nh = b",
 }
 
@@ -76,7 +75,7 @@ def probe(sb, script):
         marked = [number for number, line in lines if line.endswith("# here")]
         assert [finding["location"]["line"] for finding in findings] == marked, result.err
         assert bool(result.status) == bool(marked)
-        return findings
+        return report["findings"]
 
     return run
 
@@ -96,14 +95,20 @@ def test_what_was_meant_is_no_finding(probe, case, level):
     assert not probe(training(INNOCENT[case]), "--level", level)
 
 
+def test_a_nan_that_is_replaced_at_once_is_a_note_on_request(probe):
+    source = training("h = h + (torch.zeros(4) / 0).nan_to_num()")
+    assert not probe(source)
+    assert [finding["level"] for finding in probe(source, "--level", "op")] == ["note"]
+
+
 def test_a_nan_that_leaves_a_module_but_does_no_harm_is_a_check(probe):
     middle = "h = h + self.inner(torch.zeros(4) / 0).nan_to_num()  # here"
     assert probe(training(middle))[0]["level"] == "check"
 
 
-@pytest.mark.parametrize("level", ["module", "op"])
-def test_a_step_that_grad_scaler_skips_is_no_finding(probe, level):
-    assert not probe(training("pass", scale=2.0**30), "--level", level)
+@pytest.mark.parametrize(("level", "scale"), [("module", 2.0**30), ("op", 2.0**30), ("op", 3e38)])
+def test_a_step_that_grad_scaler_skips_is_no_finding(probe, level, scale):
+    assert not probe(training("pass", scale), "--level", level)
     lines = Path("out/rank_0/records.jsonl").read_text().splitlines()
     overflowed = {r["step"] for r in map(json.loads, lines) if r["nan_count"] + r["inf_count"]}
     assert overflowed == {1, 2, 3, 4}

@@ -85,7 +85,8 @@ class Backward:
         ops.on_hook = self._note_hook
 
     def _notes(self, node: Any) -> _Notes:
-        return node.metadata.setdefault(self._key, _Notes())  # type: ignore[no-any-return]
+        metadata: dict[object, _Notes] = node.metadata
+        return metadata.get(self._key) or metadata.setdefault(self._key, _Notes())
 
     def _note_hook(self, tensor: torch.Tensor, place: Place) -> None:
         if tensor.grad_fn is not None:
@@ -157,7 +158,7 @@ class Backward:
         if not self._journal.backward_depth:
             self._suspect = None
         senders, leaves = _walk(roots), []
-        numbers = {private.node_number(node) for node in senders}
+        numbers = set(map(private.node_number, senders))
         for node, sender in senders.items():
             op = type(node).__name__
             if op == _ACCUMULATE:

@@ -6,7 +6,6 @@ import functools
 import os
 import threading
 import traceback
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec
@@ -15,7 +14,7 @@ import torch
 
 from sbopt.probes import folder, values
 from sbopt.probes.native import Options, encode, library, number
-from sbopt.probes.private import NoDispatchModes
+from sbopt.probes.private import NoDispatchModes, count_dispatch_modes
 from sbopt.probes.settings import Settings
 from sbopt.recorder.private import NoFunctionModes
 from sbopt.recorder.stacks import Stack, Stacks, position_of
@@ -56,8 +55,8 @@ class Journal:
         self.loss_scale, self.autocast = 0.0, ""
         self.done = self.is_open = False
         self.failure: str | None = None
-        self._calls: Counter[str] = Counter()
-        self._names: Counter[str] = Counter()
+        self._calls: dict[str, int] = {}
+        self._names: dict[str, int] = {}
         self._sites: dict[Stack | None, int] = {None: 0}
         self._claim = contextlib.ExitStack()
         # Each device has its own thread for the backward pass.
@@ -87,8 +86,11 @@ class Journal:
         if self.done:
             return None
         try:
-            with self._lock, NoFunctionModes(), NoDispatchModes():
-                return action(*args, **kwargs)
+            with self._lock, NoFunctionModes():
+                if not count_dispatch_modes():
+                    return action(*args, **kwargs)
+                with NoDispatchModes():
+                    return action(*args, **kwargs)
         except Exception as error:  # noqa: BLE001 (reported with the findings)
             self.fail(error)
             return None
@@ -122,8 +124,8 @@ class Journal:
 
     def next_call(self, subject: str) -> str:
         """The subject with its call index within the step."""
-        self._calls[subject] += 1
-        return f"{subject}_{self._calls[subject] - 1}"
+        index = self._calls[subject] = self._calls.get(subject, -1) + 1
+        return f"{subject}_{index}"
 
     def add_tensor(
         self,
@@ -139,9 +141,9 @@ class Journal:
             return False
         name = f"{call}_{stage}_{index}" if index else f"{call}_{stage}"
         # A second backward pass can go through the same forward call.
-        self._names[name] += 1
-        if self._names[name] > 1:
-            name = f"{name}#{self._names[name]}"
+        uses = self._names[name] = self._names.get(name, 0) + 1
+        if uses > 1:
+            name = f"{name}#{uses}"
         texts = (name, place.module, stage, sender.module, name_of(tensor.dtype), self.autocast)
         sites, shape = (self.site(place.stack), self.site(sender.stack)), view.tensor.shape
         numbers = array.array("Q", (self.step, self.micro_step, *sites, len(shape), *shape))

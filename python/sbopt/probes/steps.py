@@ -70,9 +70,8 @@ class Steps:
         for loss in (*args, *kw.values()):
             if isinstance(loss, torch.Tensor):
                 journal.run(self._origins.look_at, loss, "loss", "", "scale", journal.here())
-        scaled = scale(scaler, *args, **kw)
         journal.loss_scale = journal.run(scaler.get_scale) or 0.0
-        return scaled
+        return scale(scaler, *args, **kw)
 
     def _step_unless_overflowed(
         self, step: Callable[..., Any], scaler: GradScaler, optimizer: Any, *args: Any, **kw: Any
