@@ -37,6 +37,8 @@ private:
   void visitAten(AtenOp op);
   void visitFunction(FunctionOp op);
   void visitGrad(GradOp op);
+  void visitFitting(FittingOp op);
+  void visitFittingGrad(FittingGradOp op);
 
   DenseSet<Value> &tracked;
 };
@@ -130,6 +132,30 @@ void Dependence::Builder::visitGrad(GradOp op) {
   }
 }
 
+void Dependence::Builder::visitFitting(FittingOp op) {
+  for (Value operand : op->getOperands()) {
+    if (op.getNoGrad())
+      block(operand, op, Cut::NoGrad);
+    else if (operand == op.getTypes())
+      block(operand, op, Cut::Opaque);
+    else
+      add(operand, op);
+  }
+}
+
+void Dependence::Builder::visitFittingGrad(FittingGradOp op) {
+  add(op.getSeed(), op);
+  auto network = op.getEnergy().getDefiningOp<FittingOp>();
+  // A write to the energy puts another op in between.
+  if (!network)
+    return add(op.getEnergy(), op, Edge::Unknown);
+  block(network, op, Cut::Differentiated);
+  add(network.getInput(), op);
+  for (Value parameter : network.getParameters())
+    add(parameter, op);
+  add(network.getHead().front(), op);
+}
+
 void Dependence::Builder::visit(Operation *op) {
   auto leaf = [&](Value source, bool requiresGrad) {
     if (source)
@@ -141,6 +167,8 @@ void Dependence::Builder::visit(Operation *op) {
       .Case([&](AtenOp aten) { visitAten(aten); })
       .Case([&](FunctionOp function) { visitFunction(function); })
       .Case([&](GradOp grad) { visitGrad(grad); })
+      .Case([&](FittingOp fitting) { visitFitting(fitting); })
+      .Case([&](FittingGradOp grad) { visitFittingGrad(grad); })
       .Case([&](ParameterOp parameter) {
         leaf(parameter.getSource(), !parameter.getFrozen());
       })

@@ -3,6 +3,8 @@
 
 #include "sb/Dialect/CaptureFile.h"
 #include "sb/Dialect/Ops.h"
+#include "sb/Kernels/Generate.h"
+#include "sb/Passes/Lowering.h"
 #include "sb/Passes/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -27,7 +29,9 @@ int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   mlir::DialectRegistry registry;
   registry.insert<SbDialect>();
+  kernels::registerDialects(registry);
   registerPasses();
+  registerLoweringPasses();
   llvm::cl::SetVersionPrinter(
       [](llvm::raw_ostream &stream) { stream << "sb-opt " SB_VERSION "\n"; });
   auto [inputPath, outputPath] = mlir::registerAndParseCLIOptions(

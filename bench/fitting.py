@@ -1,0 +1,132 @@
+"""Times the fitting kernels beside eager PyTorch and torch.compile, and prints Markdown tables.
+
+Every time is the best of many short turns, taken in rotation so that all see the same machine.
+"""
+
+import argparse
+import ctypes
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import sbopt
+from sbopt.fitting.bundle import Network
+
+NETWORKS = [(96, 192, False), (96, 192, True), (1600, 240, False)]
+Job = Callable[[], object]
+
+
+def best_times(jobs: Sequence[Job], seconds: float) -> list[float]:
+    for job in jobs:
+        job()
+    best = [float("inf")] * len(jobs)
+    deadline, rounds = time.perf_counter() + seconds, 0
+    while time.perf_counter() < deadline or rounds < 5:
+        rounds += 1
+        for index, job in enumerate(jobs):
+            # Several in a row, so that a job also gets to find its weights in the cache.
+            turn = time.perf_counter() + 0.005
+            while (start := time.perf_counter()) < turn:
+                job()
+                best[index] = min(best[index], time.perf_counter() - start)
+    return best
+
+
+def measure_peak(seconds: float) -> float:
+    """One core's float32 operations per second."""
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "peak.so")
+        flags = ["-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
+        source = Path(__file__).with_name("fitting_peak.c")
+        subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library], check=True)
+        burn = ctypes.CDLL(str(library)).burn
+    burn.restype, burn.argtypes = ctypes.c_int64, [ctypes.c_int64]
+    return float(burn(200_000) / best_times([lambda: burn(200_000)], seconds)[0])
+
+
+def by_autograd(net: nn.Module, x: Tensor, types: Tensor, graph: bool = False) -> list[Tensor]:
+    x = x.detach().requires_grad_()
+    energy = net(x, types)
+    return [energy, *torch.autograd.grad(energy.sum(), x, create_graph=graph)]
+
+
+@torch.no_grad()
+def by_hand(net: Network, x: Tensor, types: Tensor) -> list[Tensor]:
+    """Eager at its best: the backward pass written out, with no graph."""
+    kept = []
+    for layer, idt in zip(net.layers, net.idts, strict=True):
+        z = layer(x)
+        y = net.activation(z)
+        kept.append((layer.weight, idt, y if net.activation is torch.tanh else z))
+        x = x.addcmul(y, idt) if x.shape == y.shape else y * idt
+    aten = torch.ops.aten
+    derive = aten.tanh_backward if net.activation is torch.tanh else aten.silu_backward
+    slope = net.head.weight
+    for weight, idt, saved in kept[::-1]:
+        inner = derive(slope * idt, saved)
+        slope = slope.addmm(inner, weight) if len(set(weight.shape)) == 1 else inner @ weight
+    return [net.head(x)[:, 0].double() + net.type_bias[types], slope]
+
+
+def train(net: nn.Module, optimizer: torch.optim.Optimizer, x: Tensor, types: Tensor) -> None:
+    optimizer.zero_grad()
+    energy, slope = by_autograd(net, x, types, graph=True)
+    (energy.square().mean() + slope.square().mean()).backward()
+    optimizer.step()
+
+
+def with_threads(threads: int, job: Job) -> None:
+    torch.set_num_threads(threads)
+    job()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=3, help="for each line of a table")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    peak = measure_peak(options.seconds)
+    print(f"PyTorch {torch.__version__}, FMA peak {peak / 1e9:.1f} GFLOP/s\n")
+    print("| Network | Rows | µs | Of peak | Autograd | By hand | torch.compile | Two threads |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    training = ["| Network | Rows | ms | Eager |", "|---|--:|--:|--:|"]
+    for inputs, width, silu in NETWORKS:
+        name = f"{inputs}, {width}, {'SiLU' if silu else 'tanh'}"
+        net = Network((inputs, width, width, width), silu)
+        example = torch.randn(19, inputs), torch.zeros(19, dtype=torch.int64)
+        frozen, fast = (sbopt.compile_fitting(net, example, frozen=each) for each in (True, False))
+        optimizer = torch.optim.Adam(net.parameters(), lr=1e-6, fused=True)
+        for rows in (1, 19, 192, 4096):
+            batch = torch.randn(rows, inputs), torch.randint(6, (rows,))
+            routes = [frozen.energy_and_gradient, partial(by_autograd, net), partial(by_hand, net)]
+            if not options.no_compile:
+                torch.compiler.reset()
+                routes.append(partial(torch.compile(by_hand, dynamic=False), net))
+            jobs = [partial(route, *batch) for route in routes]
+            ours, *peers = best_times(jobs, options.seconds)
+            scaling = [partial(with_threads, threads, jobs[0]) for threads in (2, 1)]
+            two, one = best_times(scaling, options.seconds)
+            operations = 4 * rows * (inputs + 2 * width) * width
+            cells = [f"{ours * 1e6:.0f}", f"{operations / ours / peak:.0%}"]
+            cells += [f"{peer / ours:.2f}x" for peer in peers] + [""] * options.no_compile
+            print(f"| {name} | {rows} | {' | '.join(cells)} | {one / two:.2f}x |", flush=True)
+            if rows > 1:
+                steps = [partial(train, each, optimizer, *batch) for each in (fast, net)]
+                ours, eager = best_times(steps, options.seconds)
+                training.append(f"| {name} | {rows} | {ours * 1e3:.2f} | {eager / ours:.2f}x |")
+    print("\nA training step with a loss on energies and forces:\n")
+    print("\n".join(training))
+    print(f"\nLoad average: {os.getloadavg()[1]:.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+// The C API of libsbopt-fitting.so, which compiles and runs fitting kernels. It
+// is a library of its own, so that checking a script loads no code generator.
+
+#ifndef SB_CAPI_FITTING_H
+#define SB_CAPI_FITTING_H
+
+#include "sb/CAPI/Api.h"
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// Some bytes and a JSON text about them, or an error. Never null.
+struct SbResult;
+
+struct SbBytes sbResultError(struct SbResult *result);
+struct SbBytes sbResultBytes(struct SbResult *result);
+struct SbBytes sbResultJson(struct SbResult *result);
+void sbResultDestroy(struct SbResult *result);
+
+/// Raises a program whose one output is the energy, and each of whose ops has a
+/// name for its location. The bytes are a program of the network alone; the
+/// JSON gives the names of the ops that its operands came from.
+struct SbResult *sbFittingRaise(const char *program);
+
+/// Lowers a program with the options of `--sb-lower-fitting`. The format is
+/// "object", "ptx", "header", or "loaded" for code that can be called here (GPU
+/// kernels through `sbFittingEmulate`). The JSON is the layout.
+struct SbResult *sbFittingCompile(const char *program, const char *options,
+                                  const char *format, const char *triple,
+                                  const char *processor);
+
+/// A function of a loaded result, valid until that is destroyed; or null.
+void *sbFittingLookup(struct SbResult *result, const char *name);
+
+struct SbFittingCall {
+  /// An entry point's kernels. With `sums` null, no weight gradient is added
+  /// up.
+  void *rowKernel, *sumKernel;
+  /// OpenMP's `GOMP_parallel`, or null for one thread.
+  void *parallel;
+  /// From the layout. A row's scratch is in bytes here.
+  int64_t rowScratch, tileRows, keepsRows, typeCount;
+  /// The fewest rows that are worth a thread.
+  int64_t grain;
+  int64_t rows, threads;
+  /// As in Kernels/Calling.h, but for the scratch array, which is allocated.
+  void *arrays[13];
+};
+
+/// Runs a CPU kernel. Returns 0; 1 if a type is out of range; 2 without memory.
+int sbFittingRun(const struct SbFittingCall *call);
+
+/// Runs a loaded GPU kernel, whose arguments are all 64 bits wide. Between two
+/// barriers the threads of a block run one after another, first to last or
+/// `backwards`. Returns 0, or 1 if they did not all meet the same barriers.
+int sbFittingEmulate(void *kernel, int32_t blocks, int32_t threads,
+                     const uint64_t *arguments, bool backwards);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,20 @@
+// tanh and SiLU from IEEE operations alone, as docs/fitting-numerics.md
+// specifies them. A maths library would give other bits on every target.
+
+#ifndef SB_KERNELS_GENERATE_ACTIVATIONS_H
+#define SB_KERNELS_GENERATE_ACTIVATIONS_H
+
+#include "Code.h"
+
+namespace sb::kernels {
+
+/// A function's value, and as many derivatives as were asked for.
+struct Activation {
+  Expr value, slope, curvature;
+};
+
+Activation activate(StringRef function, Expr argument, int derivatives);
+
+} // namespace sb::kernels
+
+#endif

@@ -1,0 +1,169 @@
+#include "CpuProducts.h"
+
+namespace sb::kernels {
+
+/// AVX2 has 16 registers and gets 6 x 2 of them for results. NEON and AVX-512
+/// have 32, and get 6 x 4 and 8 x 2.
+RegisterBlock::RegisterBlock(Type element, int vectorBits)
+    : element(element), rows(vectorBits == 512 ? 8 : 6),
+      panel(std::max(512, 2 * vectorBits) / element.getIntOrFloatBitWidth()) {}
+
+using Operand = function_ref<Expr(Expr step, int index)>;
+
+/// One chain for each scalar on the left and each panel on the right, row by
+/// row. `evenly` promises that unrolling leaves no steps over.
+static Exprs emitChains(Code &code, const RegisterBlock &block, Expr steps,
+                        bool evenly, int rows, Operand left, int panels,
+                        Operand right) {
+  auto extend = [&](Expr step, Exprs chains) {
+    Exprs columns;
+    for (int panel = 0; panel < panels; ++panel)
+      columns.push_back(right(step, panel));
+    for (int row = 0; row < rows; ++row) {
+      Expr scalar = left(step, row);
+      for (int panel = 0; panel < panels; ++panel) {
+        Expr &chain = chains[row * panels + panel];
+        chain = fma(scalar, columns[panel], chain);
+      }
+    }
+    return chains;
+  };
+  constexpr int unroll = 4;
+  Expr unrolled = evenly ? steps : steps - steps % unroll;
+  Exprs chains(static_cast<size_t>(rows) * panels,
+               code.zeros(block.element, block.panel));
+  chains = code.loop(0, unrolled, unroll, chains, [&](Expr step, Exprs now) {
+    for (int more = 0; more < unroll; ++more)
+      now = extend(step + more, now);
+    return now;
+  });
+  return evenly ? chains : code.loop(unrolled, steps, 1, chains, extend);
+}
+
+void emitProduct(Operation *module, StringRef name, const RegisterBlock &block,
+                 int64_t depth, int64_t stride) {
+  Type array = getArrayType(block.element);
+  Type index = mlir::IndexType::get(module->getContext());
+  Code code(module, {name.str(),
+                     Code::Kind::Private,
+                     {array, index, array, index, array, index, index}});
+  Address left = {code.getArgument(0), code.getArgument(1)};
+  Address packed = {code.getArgument(2), code.getArgument(3)};
+  Address result = {code.getArgument(4)};
+  Expr rows = code.getArgument(5);
+  Expr panels = code.getArgument(6);
+  int64_t width = block.panel;
+  int64_t group = block.getGroup();
+
+  // One chain, from `start` on, of `count` rows by the panels `which`.
+  auto emitBlock = [&](Expr start, Expr row, int count, ArrayRef<Expr> which,
+                       Expr column) {
+    Address scalars = left + row * stride + start;
+    auto vectors = llvm::map_to_vector(which, [&](Expr panel) {
+      return packed + (panel * depth + start) * width;
+    });
+    Exprs chains = emitChains(
+        code, block, min(depth - start, chainLength), depth % 4 == 0, count,
+        [&](Expr step, int i) { return load(scalars + step + i * stride); },
+        which.size(),
+        [&](Expr step, int j) {
+          return load(vectors[j] + step * width, block.panel);
+        });
+    Address corner = result + row * group + column;
+    auto add = [&](bool isFirst) {
+      for (auto [number, chain] : llvm::enumerate(chains)) {
+        Address total = corner + (number / which.size() * group +
+                                  number % which.size() * width);
+        store(total, (isFirst ? 0 : load(total, block.panel)) + chain);
+      }
+    };
+    code.branch(equal(start, 0), [&] { add(true); }, [&] { add(false); });
+  };
+
+  // One row by one panel would wait on its own FMAs, so it takes all panels at
+  // once. The last stands in for those that do not exist.
+  auto emitLoneRow = [&] {
+    Exprs all;
+    for (int panel = 0; panel < RegisterBlock::panels; ++panel)
+      all.push_back(min(panel, panels - 1));
+    code.loop(0, depth, chainLength,
+              [&](Expr start) { emitBlock(start, 0, 1, all, 0); });
+  };
+
+  // For the same reason, 19 rows are 5 + 5 + 5 + 4 and not 6 + 6 + 6 + 1.
+  auto emitRows = [&] {
+    Expr blocks = divideUp(rows, block.rows);
+    Expr fewest = rows / blocks;
+    Expr longer = rows % blocks;
+    code.loop(0, panels, 1, [&](Expr panel) {
+      code.loop(0, depth, chainLength, [&](Expr start) {
+        code.loop(0, blocks, 1, [&](Expr number) {
+          Expr row = number * fewest + min(number, longer);
+          Expr count = fewest + select(number < longer, 1, 0);
+          for (int size = block.rows; size > 1; --size)
+            code.branch(equal(count, size), [&] {
+              emitBlock(start, row, size, panel, panel * width);
+            });
+        });
+      });
+    });
+  };
+  code.branch(equal(rows, 1), emitLoneRow, emitRows);
+  code.finish();
+}
+
+std::pair<Expr, Expr> getShare(Kernel &kernel, int64_t count) {
+  Expr worker = kernel.get(Size::Worker);
+  Expr workers = kernel.get(Size::Workers);
+  return {worker * count / workers, (worker + 1) * count / workers};
+}
+
+void emitOuterSum(Kernel &kernel, const RegisterBlock &block,
+                  const OuterSum &sum) {
+  int64_t height = sum.terms.front().first.width;
+  int64_t width = sum.terms.front().second.width;
+  int64_t wholeBlocks = height / block.rows;
+  int64_t wholeColumns = width - width % block.panel;
+  auto [firstBlock, lastBlock] =
+      getShare(kernel, llvm::divideCeil(height, block.rows));
+
+  kernel.forEachChunk([&](Expr begin, Expr end) {
+    auto emitBlock = [&](Expr top, int count, Expr column, Expr room) {
+      for (auto [left, right] : sum.terms) {
+        Address scalars = kernel.locate(left, begin) + top;
+        Address vectors = kernel.locate(right, begin) + column;
+        Exprs chains = emitChains(
+            kernel, block, end - begin, /*evenly=*/false, count,
+            [&](Expr row, int i) {
+              return load(scalars + row * kernel.getStride(left) + i);
+            },
+            1,
+            [&](Expr row, int) {
+              return load(vectors + row * kernel.getStride(right), block.panel,
+                          right.array == Array::Scratch ? Expr() : room);
+            });
+        Address corner = kernel.get(Array::ParameterGradient) + sum.offset +
+                         top * width + column;
+        for (int i = 0; i < count; ++i) {
+          Address total = corner + i * width;
+          store(total, load(total, block.panel, room) + chains[i], room);
+        }
+      }
+    };
+    auto emitPanel = [&](Expr column, Expr room) {
+      kernel.loop(firstBlock, min(lastBlock, wholeBlocks), 1, [&](Expr number) {
+        emitBlock(number * block.rows, block.rows, column, room);
+      });
+      if (int rest = height % block.rows)
+        kernel.branch(wholeBlocks < lastBlock,
+                      [&] { emitBlock(height - rest, rest, column, room); });
+    };
+    if (wholeColumns)
+      kernel.loop(0, wholeColumns, block.panel,
+                  [&](Expr column) { emitPanel(column, {}); });
+    if (wholeColumns < width)
+      emitPanel(wholeColumns, width - wholeColumns);
+  });
+}
+
+} // namespace sb::kernels

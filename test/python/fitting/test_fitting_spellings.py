@@ -1,0 +1,165 @@
+"""The ways to write a fitting network, and near misses that must be refused."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from fitting_support import force_loss_gradients, slope_of
+from torch import nn
+
+import sbopt
+from sbopt.fitting import FittingError
+
+WIDTH = 6
+
+
+class Spelled(nn.Module):
+    def __init__(self, layer=None, energy=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer = layer or (lambda m, x: torch.tanh(m.linear(x)))
+        self.energy = energy or (lambda m, h, t: m.head(h).squeeze(-1).double() + m.table[t])
+        self.linear, self.head = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 1)
+        self.c, self.table = nn.Parameter(torch.randn(WIDTH)), nn.Parameter(torch.randn(3))
+        self.dropout = nn.Dropout()
+
+    w = property(lambda self: self.linear.weight)
+    b = property(lambda self: self.linear.bias)
+    v = property(lambda self: self.head.weight[0])
+
+    def forward(self, x, types):
+        return self.energy(self, self.layer(self, x), types)
+
+
+def batch(*lead):
+    return torch.randn(*lead, WIDTH), torch.randint(3, lead)
+
+
+def in_place(m, x):
+    z = x @ m.w
+    z += m.b
+    return z.tanh_().mul(m.c).add_(x)
+
+
+def without_grad(m, x):
+    with torch.no_grad():
+        return m.linear(x).tanh()
+
+
+LAYERS = {
+    "linear": lambda m, x: x + m.c * F.silu(m.linear(x)),
+    "matmul": lambda m, x: torch.tanh(m.b + x @ m.w) * m.c + x,
+    "addmm": lambda m, x: torch.addmm(m.b, x.flatten(0, -2), m.w.t()).tanh().view_as(x),
+    "einsum": lambda m, x: torch.einsum("...i,ji->...j", x, m.w).tanh(),
+    "columns": lambda m, x: ((m.w @ x.flatten(0, -2).T).T + m.b).tanh().reshape(x.shape),
+    "addcmul": lambda m, x: torch.addcmul(x, m.linear(x).tanh(), m.c.view(1, -1)),
+    "in place": in_place,
+    "gated silu": lambda m, x: (z := m.linear(x)) * z.sigmoid(),
+    "divided silu": lambda m, x: (z := m.linear(x)) / (1 + torch.exp(-z)),
+    "number for idt": lambda m, x: x + 0.3 * m.linear(x).tanh(),
+    "alpha for idt": lambda m, x: torch.add(x, m.linear(x).tanh(), alpha=0.3),
+    "computed weights": lambda m, x: F.linear(x, F.normalize(m.w), m.b[0]).tanh() * m.c.exp(),
+    "tied": lambda m, x: (m.linear(x).tanh() @ m.w).tanh(),
+    "cast": lambda m, x: (x.double() @ m.w.double()).tanh().float(),
+}
+
+ENERGIES = {
+    "bare": lambda m, h, t: m.head(h),
+    "vector": lambda m, h, t: h @ m.v + m.head.bias,
+    "dot": lambda m, h, t: (h * m.v).sum(-1) + m.table.double()[t],
+    "contracted": lambda m, h, t: torch.einsum("...i,i->...", h, m.v),
+    "wide head": lambda m, h, t: m.table[t] + (h.double() @ m.v.double() + m.head.bias),
+    "embedding": lambda m, h, t: m.head(h) + F.embedding(t, m.table[:, None]),
+    "flat": lambda m, h, t: m.head(h).view(-1) + m.table.index_select(0, t.flatten()),
+    "selected": lambda m, h, t: m.head(h)[..., 0] + m.table[t].double(),
+}
+
+
+def check(module, example, later):
+    fast = sbopt.compile_fitting(module, example)
+    torch.testing.assert_close(
+        slope_of(fast, *later), slope_of(module, *later), rtol=1e-5, atol=1e-5
+    )
+    return fast
+
+
+@pytest.mark.parametrize("lead", [(5,), (2, 3)])
+@pytest.mark.parametrize("name", [*LAYERS, *ENERGIES])
+def test_spelling(name, lead):
+    module = Spelled(LAYERS.get(name), ENERGIES.get(name))
+    check(module, batch(*lead), batch(*(size + 2 for size in lead)))
+
+
+@pytest.mark.parametrize("name", ["computed weights", "tied"])
+def test_gradients_reach_the_parameters_behind_a_weight(name):
+    module, inputs = Spelled(LAYERS[name]), batch(9)
+    module.c.requires_grad_(name != "tied")
+    got = force_loss_gradients(sbopt.compile_fitting(module, inputs), *inputs)
+    torch.testing.assert_close(got, force_loss_gradients(module, *inputs), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [0, 1, WIDTH])
+def test_an_ambiguous_example(rows):
+    check(Spelled(energy=lambda m, h, t: m.head(h).squeeze() + m.table[t]), batch(rows), batch(4))
+
+
+def test_other_kinds_of_module():
+    plain = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.SiLU(inplace=True), nn.Linear(WIDTH, 1))
+    x, _ = batch(5)
+    for module in (plain, torch.fx.symbolic_trace(plain)):
+        check(module, x, [x[:3]])
+    keyed = Spelled(energy=lambda m, h, t: {"energy": m.head(h)})
+    inputs = batch(4)
+    torch.testing.assert_close(sbopt.compile_fitting(keyed, inputs)(*inputs), keyed(*inputs))
+
+
+def test_dropout_only_in_eval_mode():
+    module = Spelled(lambda m, x: m.dropout(m.linear(x).tanh())).eval()
+    fast = check(module, batch(5), batch(7))
+    with pytest.raises(FittingError, match="not a fitting network"):
+        fast.train()(*batch(5))
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda m, x: m.linear(x).relu(), "`relu` is no part of a layer.*test_fitting_spellings"),
+        (lambda m, x: m.linear(F.gelu(m.linear(x))).tanh(), "only the later layers.*`gelu`"),
+        (lambda m, x: m.linear(x), "neither tanh nor SiLU"),
+        (lambda m, x: m.linear(x).tanh().detach(), "`detach`"),
+        (lambda m, x: m.linear(x).tanh() + 2 * x, "`add` does not complete a layer"),
+        (lambda m, x: x - m.linear(x).tanh(), "`sub`"),
+        (lambda m, x: m.linear(x).tanh() * x, "`mul`"),
+        (lambda m, x: m.linear(x).tanh() * m.c[:, None], "`mul`"),
+        (lambda m, x: m.linear(x).tanh().t(), "`t`"),
+        (lambda m, x: m.linear(x) * (x @ m.w).sigmoid(), "`sigmoid`"),
+        (lambda m, x: m.linear(x - m.c).tanh(), "`sub` comes between"),
+        (lambda m, x: m.linear(x[:100]).tanh(), "`slice` comes between"),
+        (lambda m, x: m.linear(x.detach()).tanh(), "`detach` comes between"),
+        (lambda m, x: (m.linear(x).tanh() @ x).tanh(), "depends on the module's inputs"),
+        (lambda m, x: m.linear(x).tanh() * x.mean(0), "depends on the module's inputs"),
+        (lambda m, x: m.linear(x).tanh() * m.c[0].item(), "reads a tensor's value"),
+        (lambda m, x: F.linear(x.bfloat16(), m.w.bfloat16()).tanh().float(), "not a fitting"),
+        (without_grad, "grad mode"),
+    ],
+)
+def test_refused_layer(layer, message):
+    with pytest.raises(FittingError, match=message):
+        sbopt.compile_fitting(Spelled(layer), batch(WIDTH))
+
+
+@pytest.mark.parametrize(
+    ("energy", "message"),
+    [
+        (lambda m, h, t: m.linear(h), "has 6 outputs"),
+        (lambda m, h, t: m.head(h).sum(), "`sum` comes after the energy"),
+        (lambda m, h, t: m.head(h)[:, 0].sum(0), "`sum` comes after the energy"),
+        (lambda m, h, t: m.head(h) * 2, "`mul` comes after the energy"),
+        (lambda m, h, t: m.head(h) + m.table[t], "`add` comes after the energy"),
+        (lambda m, h, t: m.head(h)[:, 0] + m.table[2 - t], "comes between"),
+        (lambda m, h, t: (m.head(h), h), "returns a tuple"),
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 5])
+def test_refused_energy(energy, message, rows):
+    with pytest.raises(FittingError, match=message):
+        sbopt.compile_fitting(Spelled(energy=energy), batch(rows))
