@@ -11,11 +11,17 @@ sb_library(SbDialect
   Dialect/Semantics.cpp
   Dialect/SemanticsTable.cpp
   Dialect/Shape.cpp
+  Dialect/ShapeInference.cpp
+  Dialect/ShapeRulesLayers.cpp
+  Dialect/ShapeRulesTensor.cpp
+  Dialect/Size.cpp
+  Dialect/Symbols.cpp
   LINKS MLIRBytecodeWriter MLIRIR MLIRParser)
 
 sb_library(SbAnalysis
   Analysis/AxisLabels.cpp
   Analysis/BatchAxes.cpp
+  Analysis/Branches.cpp
   Analysis/Crossings.cpp
   Analysis/CutSearch.cpp
   Analysis/Dependence.cpp

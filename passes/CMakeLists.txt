@@ -20,6 +20,7 @@ sb_library(SbPasses
   Checks/UpdateUnderflow.cpp
   Checks/ZeroGrads.cpp
   Facts/PrintFacts.cpp
+  Facts/PrintSymbols.cpp
   Registration.cpp
   Transforms/Transforms.cpp
   LINKS SbAnalysis SbReport MLIRPass)

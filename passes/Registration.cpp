@@ -1,5 +1,7 @@
 #include "sb/Passes/Passes.h"
 
+#include "sb/Dialect/Symbols.h"
+
 using namespace sb;
 
 namespace {
@@ -7,7 +9,10 @@ namespace {
 #include "sb/Passes/Passes.h.inc"
 } // namespace
 
-void sb::registerPasses() { registerSbPasses(); }
+void sb::registerPasses() {
+  registerSbPasses();
+  registerDynamicShapesOption();
+}
 
 llvm::cl::ValuesClass sb::getFailOnValues() {
   return llvm::cl::values(

@@ -1,5 +1,6 @@
 #include "sb/Analysis/AxisLabels.h"
 
+#include "sb/Analysis/Branches.h"
 #include "sb/Dialect/Semantics.h"
 
 using namespace mlir;
@@ -145,10 +146,12 @@ AxisLabels::AxisLabels(Facts &facts) {
       sameAsResults = loop.getInitial();
     for (auto [source, result] : llvm::zip(sameAsResults, op->getResults()))
       unify(source, result);
-    if (isa<YieldOp>(op))
+    // One arm may transpose what the other does not.
+    if (isa<YieldOp>(op) && !isSwitchedOff(op->getParentRegion()))
       for (auto [value, result] :
            llvm::zip(op->getOperands(), op->getParentOp()->getResults()))
-        unify(value, result);
+        if (value.getType() == result.getType())
+          unify(value, result);
   }
   joinFactors();
 }

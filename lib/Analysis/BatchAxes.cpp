@@ -6,7 +6,7 @@
 using namespace sb;
 
 void BatchAxes::addLoss(Value perSample, int classAxis,
-                        const AxisLabels &labels) {
+                        const AxisLabels &labels, Batch most) {
   SmallVector<unsigned> candidates;
   auto consider = [&](unsigned label, const Extent &extent) {
     if (extent.isMany() && !isOnWeights(label) && !shifted.contains(label))
@@ -31,7 +31,7 @@ void BatchAxes::addLoss(Value perSample, int classAxis,
                  : label != candidates.front() ? Batch::Sampled
                  : batchLike.contains(label)   ? Batch::Supported
                                                : Batch::Likely;
-    roles[label] = std::max(roles[label], role);
+    roles[label] = std::max(roles[label], std::min(role, most));
   }
 }
 
@@ -107,6 +107,8 @@ BatchAxes::BatchAxes(Facts &facts) {
     auto op = term.value.getDefiningOp<AtenOp>();
     if (op && getRule(op).axes != axes::classLoss &&
         getRule(op).family != Family::Loss)
-      addLoss(findWidest(term.value), -1, labels);
+      // What a loss would average a prediction over is a guess.
+      addLoss(findWidest(term.value), -1, labels,
+              flow.isPrediction(term.loss) ? Batch::Likely : Batch::Collated);
   }
 }

@@ -72,8 +72,9 @@ static AtenOp findReshape(Value operand, AtenOp user) {
                                                                     : nullptr;
 }
 
-static std::optional<Crossing>
-findCrossing(AtenOp op, Value first, Value second, const AxisLabels &labels) {
+static std::optional<Crossing> findCrossing(AtenOp op, Value first,
+                                            Value second, Facts &facts) {
+  const AxisLabels &labels = facts.get<AxisLabels>();
   int rank = 0;
   for (Value input : op.getInputs())
     rank = std::max(rank, getRank(input));
@@ -91,7 +92,9 @@ findCrossing(AtenOp op, Value first, Value second, const AxisLabels &labels) {
   auto [secondAxis, secondLabel] = ownAxis(second, first);
   if (firstAxis < 0 || secondAxis < 0)
     return std::nullopt;
-  bool alike = shapesMatch(squeeze(getShape(first)), squeeze(getShape(second)));
+  // Sizes that part in another step are equal by chance.
+  bool alike = shapesMatch(squeeze(facts.getSymbolicShape(first)),
+                           squeeze(facts.getSymbolicShape(second)));
   if (!alike &&
       (firstLabel != secondLabel || getRank(first) == getRank(second)))
     return std::nullopt;
@@ -162,6 +165,14 @@ Tracer::Tracer(Crossing &crossing, const GradientFlow &flow)
 
 void Tracer::follow(OpOperand &use, const Position &at) {
   Operation *user = use.getOwner();
+  crossing.returned |= isa<OutputOp>(user);
+  if (isa<YieldOp>(user) && isa<IfOp>(user->getParentOp())) {
+    Value result = user->getParentOp()->getResult(use.getOperandNumber());
+    if (getRank(result) == getRank(at.value))
+      return push({result, at.column, at.row});
+  }
+  // Beyond these the axes cannot be followed.
+  crossing.lost |= isa<YieldOp, LoopOp>(user);
   if (llvm::none_of(user->getResults(),
                     [&](Value result) { return flow.feedsLoss(result); }))
     return;
@@ -222,8 +233,7 @@ void Tracer::followAten(AtenOp op, unsigned input, const Position &at) {
 Crossings::Crossings(Facts &facts) {
   const GradientFlow &flow = facts.get<GradientFlow>();
   forEachBroadcast(facts, [&](AtenOp op, Value first, Value second) {
-    if (auto crossing =
-            findCrossing(op, first, second, facts.get<AxisLabels>()))
+    if (auto crossing = findCrossing(op, first, second, facts))
       crossings.push_back(*crossing);
   });
 

@@ -1,6 +1,7 @@
 #include "sb/Analysis/Facts.h"
 
 #include "sb/Dialect/ResolveMutation.h"
+#include "sb/Dialect/Symbols.h"
 
 using namespace sb;
 
@@ -11,7 +12,14 @@ Facts::Facts(Operation *op) : program(cast<ProgramOp>(op->clone())) {
       stepPositions.push_back(ops.size());
     positions[nested] = ops.size();
     ops.push_back(nested);
+    for (Value result : nested->getResults()) {
+      auto type = dyn_cast<mlir::RankedTensorType>(result.getType());
+      if (type && type.getEncoding() && useDynamicShapes())
+        symbolicShapes[result] = getShape(result);
+    }
   });
+  if (program->getRecorded() || !useDynamicShapes())
+    specializeShapes(*program);
 }
 
 unsigned Facts::getStep(Operation *op) const {

@@ -15,8 +15,8 @@ ModelTree::ModelTree(Facts &facts) {
     if (stepped.insert(step.getOptimizer()).second)
       for (Value parameter : step.getOptimizerOp().getParameters())
         firstSteps.try_emplace(parameter.getDefiningOp(), step);
-  bareGraph =
-      !facts.getProgram().getRecorded() && facts.getOps<OptimizerOp>().empty();
+  bareGraph = !facts.getProgram().getRecorded() && !facts.isPartial() &&
+              facts.getOps<OptimizerOp>().empty();
 }
 
 SmallVector<NnModuleOp> ModelTree::getOwners(StringRef name) const {

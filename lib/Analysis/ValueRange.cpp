@@ -183,8 +183,10 @@ ValueRanges::ValueRanges(Facts &facts) {
         if (!function.getForward().empty())
           range = getRange(function.getForward()[number]);
       } else if (auto branch = dyn_cast<IfOp>(op)) {
-        range = join(yielded(branch.getThenRegion()),
-                     yielded(branch.getElseRegion()));
+        auto setting = op->getAttrOfType<BoolAttr>(configuredAttrName);
+        range = setting ? yielded(op->getRegion(!setting.getValue()))
+                        : join(yielded(branch.getThenRegion()),
+                               yielded(branch.getElseRegion()));
       }
       if (range.kind != Range::Unknown && !isIntegral(result))
         ranges[result] = range;

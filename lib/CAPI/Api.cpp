@@ -1,6 +1,7 @@
 #include "Objects.h"
 
 #include "sb/Dialect/Semantics.h"
+#include "sb/Dialect/Symbols.h"
 #include "sb/Passes/Passes.h"
 #include "sb/Report/Kinds.h"
 
@@ -22,6 +23,16 @@ SbCapture *sbCaptureParse(const char *text, size_t size) {
 }
 
 SbCapture *sbCaptureRead(const char *path) { return load(openCapture(path)); }
+
+SbCapture *sbCaptureFail(const char *error) {
+  return load(llvm::createStringError(llvm::Twine(error)));
+}
+
+void sbCaptureSettleShapes(SbCapture *capture, bool dynamic) {
+  if (capture->module)
+    for (ProgramOp program : capture->module->getOps<ProgramOp>())
+      settleShapes(program, dynamic);
+}
 
 SbBytes sbCaptureError(SbCapture *capture) { return wrap(capture->error); }
 

@@ -67,9 +67,46 @@ void SbDialect::initialize() {
 
 LogicalResult SbDialect::verifyOperationAttribute(Operation *op,
                                                   NamedAttribute attribute) {
-  if (attribute.getName() != observedAttrName)
+  StringRef name = attribute.getName().getValue();
+  Attribute value = attribute.getValue();
+  if (name == observedAttrName || name == sizesAttrName) {
+    if (!isa<DictionaryAttr>(value))
+      return op->emitOpError() << name << " must be a dictionary";
+  } else if (name == configuredAttrName && isa<IfOp>(op)) {
+    if (!isa<BoolAttr>(value))
+      return op->emitOpError() << name << " must be true or false";
+  } else if (name != partialAttrName || !isa<ProgramOp>(op)) {
     return op->emitOpError("has the unknown attribute ") << attribute.getName();
-  if (!isa<DictionaryAttr>(attribute.getValue()))
-    return op->emitOpError() << observedAttrName << " must be a dictionary";
+  }
   return success();
+}
+
+Attribute SymbolsAttr::parse(AsmParser &parser, Type) {
+  SmallVector<StringAttr> names;
+  SmallVector<int64_t> seen;
+  auto parseSymbol = [&]() -> ParseResult {
+    std::string name;
+    if (parser.parseString(&name))
+      return failure();
+    names.push_back(StringAttr::get(parser.getContext(), name));
+    seen.push_back(-1);
+    return failed(parser.parseOptionalEqual())
+               ? success()
+               : parser.parseInteger(seen.back());
+  };
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::LessGreater,
+                                     parseSymbol))
+    return {};
+  return get(parser.getContext(), names, seen);
+}
+
+void SymbolsAttr::print(AsmPrinter &printer) const {
+  llvm::ListSeparator comma;
+  printer << "<";
+  for (auto [name, seen] : llvm::zip(getNames(), getSeen())) {
+    printer << StringRef(comma) << name;
+    if (seen >= 0)
+      printer << " = " << seen;
+  }
+  printer << ">";
 }

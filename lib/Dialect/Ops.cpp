@@ -26,7 +26,10 @@ static void printVersion(OpAsmPrinter &printer, Operation *,
 #include "sb/Dialect/Ops.cpp.inc"
 
 static LogicalResult verifySymbols(Operation *op) {
-  for (Type type : op->getResultTypes()) {
+  SmallVector<Type> types(op->getResultTypes());
+  for (Region &region : op->getRegions())
+    llvm::append_range(types, region.getArgumentTypes());
+  for (Type type : types) {
     auto tensor = dyn_cast<RankedTensorType>(type);
     auto symbols = tensor
                        ? dyn_cast_if_present<SymbolsAttr>(tensor.getEncoding())

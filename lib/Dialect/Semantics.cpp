@@ -43,6 +43,7 @@ std::optional<OpRule> sb::lookupRule(StringRef callee) {
     rule->perElement = true;
     rule->family = Family::Other;
     rule->axes = nullptr;
+    rule->shape = nullptr;
   }
   return rule;
 }
@@ -88,9 +89,19 @@ OpRule sb::getRule(AtenOp op) {
   return rule;
 }
 
+bool sb::hasUnknownAxes(AtenOp op) {
+  return llvm::any_of(op.getKeywords(), [](mlir::NamedAttribute keyword) {
+    auto list = dyn_cast<mlir::ArrayAttr>(keyword.getValue());
+    return keyword.getName().getValue().contains("dim") &&
+           (list ? llvm::any_of(list, llvm::IsaPred<mlir::StringAttr>)
+                 : isa<mlir::StringAttr>(keyword.getValue()));
+  });
+}
+
 std::optional<AxisMap> sb::getAxisMap(AtenOp op) {
   OpRule rule = getRule(op);
-  if (!rule.axes || op.getInputs().empty() || op.getResults().empty() ||
+  if (!rule.axes || hasUnknownAxes(op) || op.getInputs().empty() ||
+      op.getResults().empty() ||
       llvm::any_of(op.getInputs().getTypes(),
                    llvm::IsaPred<mlir::UnrankedTensorType>) ||
       !llvm::all_of(op.getResults(), isRanked))

@@ -5,6 +5,7 @@
 // dtypes.
 
 #include "SemanticsTable.h"
+#include "ShapeRules.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -69,6 +70,7 @@ struct Table {
   void addLosses();
   void addBackwardOps();
   void addOthers();
+  void addUnrecorded();
 };
 } // namespace
 
@@ -446,6 +448,22 @@ void Table::addOthers() {
   row("c10d::allreduce_ c10d::broadcast_").perElement().hiddenWrites({0});
 }
 
+/// PyTorch decomposes these before a recorder sees them, but graphs keep them.
+void Table::addUnrecorded() {
+  row("greater greater_equal less less_equal not_equal")
+      .pointwise()
+      .cut(Cut::Comparison);
+  row("arccos arcsin arctan arctan2 special_erf special_erfc rrelu")
+      .pointwise();
+  row("swapdims").view(axes::transpose);
+  row("numpy_T moveaxis").view(nullptr);
+  row("frobenius_norm").family(Family::Sum).axes(axes::reduce);
+  row(R"(cross tensordot inner kron inverse det logdet linalg_inv linalg_det linalg_solve
+      linalg_cholesky linalg_eigh linalg_eigvalsh linalg_svd diff)");
+  // A Python container of unknown length is one value that holds all its items.
+  row("prim::container prim::store prim::load");
+}
+
 const llvm::StringMap<OpRule> &sb::getSemanticsTable() {
   static const llvm::StringMap<OpRule> rules = [] {
     Table table;
@@ -457,6 +475,9 @@ const llvm::StringMap<OpRule> &sb::getSemanticsTable() {
     table.addLosses();
     table.addBackwardOps();
     table.addOthers();
+    table.addUnrecorded();
+    shapes::addTensorRules(table.rules);
+    shapes::addLayerRules(table.rules);
     return std::move(table.rules);
   }();
   return rules;

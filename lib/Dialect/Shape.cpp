@@ -1,5 +1,7 @@
 #include "sb/Dialect/Shape.h"
 
+#include "sb/Dialect/Size.h"
+
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -57,6 +59,22 @@ bool sb::isBoolean(Value value) {
   return getElementTypeOrSelf(value).isInteger(1);
 }
 
+/// Ends both runs at the first place where they hold as many elements.
+static bool growUntilEqual(ArrayRef<Extent> from, ArrayRef<Extent> to,
+                           ReshapeGroup &group) {
+  Size left = 1;
+  for (group.fromEnd = group.fromBegin; group.fromEnd < from.size();) {
+    left = left * Size(from[group.fromEnd++]);
+    Size right = 1;
+    for (group.toEnd = group.toBegin; group.toEnd < to.size();) {
+      right = right * Size(to[group.toEnd++]);
+      if (left.matches(right))
+        return true;
+    }
+  }
+  return false;
+}
+
 SmallVector<ReshapeGroup> sb::groupReshape(ArrayRef<Extent> from,
                                            ArrayRef<Extent> to) {
   SmallVector<ReshapeGroup> groups;
@@ -70,32 +88,16 @@ SmallVector<ReshapeGroup> sb::groupReshape(ArrayRef<Extent> from,
     if (i == from.size() || j == to.size())
       return groups;
 
-    // Grow the smaller side until both hold as many elements.
     ReshapeGroup group{i, i + 1, j, j + 1};
-    if (!from[i].matches(to[j])) {
-      auto count = [](const Extent &extent) {
-        return extent.isFixed() ? static_cast<double>(extent.size) : NAN;
-      };
-      double left = count(from[i]);
-      double right = count(to[j]);
-      while (left != right) {
-        if (left < right && group.fromEnd < from.size())
-          left *= count(from[group.fromEnd++]);
-        else if (right < left && group.toEnd < to.size())
-          right *= count(to[group.toEnd++]);
-        else
-          break;
-      }
-      // Sizes that are not fixed cannot be counted: match what is left from
-      // the far end, and lump the middle.
-      if (left != right) {
-        group.fromEnd = from.size();
-        group.toEnd = to.size();
-        while (group.fromEnd > i + 1 && group.toEnd > j + 1 &&
-               from[group.fromEnd - 1].matches(to[group.toEnd - 1])) {
-          --group.fromEnd;
-          --group.toEnd;
-        }
+    if (!from[i].matches(to[j]) && !growUntilEqual(from, to, group)) {
+      // Unknown sizes cannot be counted: match what is left from the far end,
+      // and lump the middle.
+      group.fromEnd = from.size();
+      group.toEnd = to.size();
+      while (group.fromEnd > i + 1 && group.toEnd > j + 1 &&
+             from[group.fromEnd - 1].matches(to[group.toEnd - 1])) {
+        --group.fromEnd;
+        --group.toEnd;
       }
     }
     groups.push_back(group);

@@ -164,6 +164,11 @@ void Inspector::checkReshape(AtenOp op) {
   for (ReshapeGroup group : groupReshape(from, to)) {
     if (group.fromEnd - group.fromBegin < 2 || group.toEnd - group.toBegin < 2)
       continue;
+    // Around a size that is unknown, the groups are a guess.
+    if (!llvm::all_of(llvm::concat<Extent>(from, to), [](const Extent &extent) {
+          return extent.matches(extent);
+        }))
+      return;
     for (unsigned after : llvm::seq(group.toBegin, group.toEnd)) {
       Batch role = batch.getRole(toLabels[after]);
       for (unsigned before : llvm::seq(group.fromBegin, group.fromEnd)) {

@@ -19,7 +19,12 @@ class Inspector {
 public:
   Inspector(Facts &facts, Findings &findings)
       : facts(facts), findings(findings), graph(facts.get<Dependence>()),
-        flow(facts.get<GradientFlow>()) {}
+        flow(facts.get<GradientFlow>()) {
+    for (InputOp input : facts.getOps<InputOp>())
+      for (const Extent &extent : getShape(input))
+        if (!extent.symbol.empty())
+          declared.insert(extent.symbol);
+  }
 
   void checkCrossing(Crossing crossing);
   void checkPair(AtenOp op, Value first, Value second);
@@ -27,6 +32,7 @@ public:
 private:
   std::optional<Level> judge(Crossing &crossing) const;
   bool checkAlignment(AtenOp op, Value wide, Value narrow);
+  bool checkSymbols(AtenOp op, Value first, Value second);
   bool checkSingleTarget(AtenOp op, Value prediction, Value target);
   void checkLossShapes(AtenOp op, Value prediction, Value target);
   bool feedsLayer(Value value);
@@ -43,6 +49,9 @@ private:
   DenseMap<Location, Value> loneTargets;
   std::optional<DenseSet<Value>> layerInputs;
   std::optional<DenseSet<unsigned>> fedAxes;
+  /// The symbols of the inputs, and the pairs of them that were reported.
+  DenseSet<StringRef> declared;
+  DenseSet<std::pair<StringRef, StringRef>> confused;
 };
 
 struct DetectBroadcasts
@@ -94,6 +103,9 @@ void Inspector::checkCrossing(Crossing crossing) {
   std::optional<Level> level = judge(crossing);
   if (!level)
     return;
+  // What happens out of sight may yet treat the result as a matrix.
+  if (crossing.lost || (crossing.returned && facts.isPartial()))
+    level = Level::Check;
   Shape result = getShape(crossing.column);
   Shape row = getShape(crossing.row);
   for (auto [extent, other] :
@@ -104,7 +116,7 @@ void Inspector::checkCrossing(Crossing crossing) {
       reported.try_emplace(skipElementwise(crossing.column), crossing.op)
           .first->second;
   auto finding = findings.add(
-      *level, first.getLoc(),
+      *level, first,
       {.message = formatv("{0} against {1} broadcasts to {2}",
                           shapeOf(crossing.column), shapeOf(crossing.row),
                           toString(result)),
@@ -164,7 +176,7 @@ bool Inspector::checkAlignment(AtenOp op, Value wide, Value narrow) {
     AtenOp first =
         reported.try_emplace(skipElementwise(narrow), op).first->second;
     auto finding = findings.add(
-        certain ? Level::Bug : Level::Check, first.getLoc(),
+        certain ? Level::Bug : Level::Check, first,
         {.message = formatv("{0} is lined up with the wrong axis of {1}",
                             shapeOf(narrow), shapeOf(wide)),
          .label = formatv("it runs along axis {0}, but meets axis {1}",
@@ -177,6 +189,36 @@ bool Inspector::checkAlignment(AtenOp op, Value wide, Value narrow) {
         reduction && getRule(reduction).axes == axes::reduce)
       finding.relate(reduction.getLoc(), "this drops the other axis");
     finding.relate(op.getLoc(), "the same happens here");
+    return true;
+  }
+  return false;
+}
+
+/// Two sizes that the inputs declare as different meet on one axis.
+bool Inspector::checkSymbols(AtenOp op, Value first, Value second) {
+  Shape left = getShape(first);
+  Shape right = getShape(second);
+  for (auto [one, other] :
+       llvm::zip(llvm::reverse(left), llvm::reverse(right))) {
+    if (one.symbol == other.symbol || !declared.contains(one.symbol) ||
+        !declared.contains(other.symbol))
+      continue;
+    if (!confused.insert(std::minmax(one.symbol, other.symbol)).second)
+      return true;
+    // If one operand has both, the other has slipped onto the wrong axis.
+    auto has = [](ArrayRef<Extent> shape, const Extent &extent) {
+      return llvm::any_of(
+          shape, [&](const Extent &own) { return own.matches(extent); });
+    };
+    findings.add(
+        has(left, other) || has(right, one) ? Level::Bug : Level::Check, op,
+        {.message =
+             formatv("{0} against {1} lines `{2}` up with `{3}`",
+                     toString(left), toString(right), one.symbol, other.symbol),
+         .label = "this only runs while the two sizes happen to be equal",
+         .why = "elements of different axes are paired by their position",
+         .fix = "line the axes up with `unsqueeze` or `transpose`; if they are "
+                "one axis, give them one name"});
     return true;
   }
   return false;
@@ -263,7 +305,7 @@ bool Inspector::checkSingleTarget(AtenOp op, Value prediction, Value target) {
   }
   AtenOp first = reported.try_emplace(origin.value, op).first->second;
   findings
-      .add(level, first.getLoc(),
+      .add(level, first,
            {.message = formatv("a batch {0} is compared with one sample {1}",
                                toString(batch), toString(single)),
             .label = "every prediction meets the same target",
@@ -282,7 +324,7 @@ void Inspector::checkLossShapes(AtenOp op, Value prediction, Value target) {
       (right.size() < left.size() && squeeze(right).size() == right.size()))
     return;
   findings.add(
-      Level::Check, op.getLoc(),
+      Level::Check, op,
       {.message = formatv("`{0}` compares {1} with {2}", op.getSpelling(),
                           toString(left), toString(right)),
        .label = "one side is stretched to fit the other",
@@ -298,7 +340,7 @@ void Inspector::checkPair(AtenOp op, Value first, Value second) {
       crossings.isCrossed(op.getResult(0)))
     return;
   if (!checkAlignment(op, first, second) &&
-      !checkAlignment(op, second, first) &&
+      !checkAlignment(op, second, first) && !checkSymbols(op, first, second) &&
       !checkSingleTarget(op, first, second) &&
       !checkSingleTarget(op, second, first))
     checkLossShapes(op, first, second);

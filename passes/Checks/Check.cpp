@@ -1,5 +1,7 @@
 #include "Check.h"
 
+#include "sb/Analysis/Branches.h"
+
 using namespace sb;
 
 Findings::Handle Findings::add(Level level, Location location,
@@ -20,6 +22,26 @@ Findings::Handle Findings::add(Level level, Location location,
              blame.getCallers(location)};
   places[span] = &finding;
   return {finding, blame};
+}
+
+Findings::Handle Findings::add(Level level, Operation *op, Location location,
+                               Wording wording) {
+  return addOnBranch(level, findUncertainArm(op->getParentRegion()), location,
+                     std::move(wording));
+}
+
+Findings::Handle Findings::addOnBranch(Level level, mlir::Region *arm,
+                                       Location location, Wording wording) {
+  if (!arm)
+    return add(level, location, std::move(wording));
+  bool off = isSwitchedOff(arm);
+  wording.message += " on one branch";
+  return add(off ? std::max(level, Level::Check) : level, location,
+             std::move(wording))
+      .relate(arm->getLoc(),
+              llvm::Twine("only when this condition is ") +
+                  (arm->getRegionNumber() == 0 ? "true" : "false") +
+                  (off ? ", which the model's settings now rule out" : ""));
 }
 
 Findings::Handle &Findings::Handle::relate(Location location,

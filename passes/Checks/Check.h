@@ -40,6 +40,16 @@ public:
   /// Of the findings at one place, the first of the worst level stays.
   Handle add(Level level, Location location, Wording wording);
 
+  /// For a fault of an op. If the op is in a branch, the finding says so.
+  Handle add(Level level, Operation *op, Location location, Wording wording);
+  Handle add(Level level, Operation *op, Wording wording) {
+    return add(level, op, op->getLoc(), std::move(wording));
+  }
+
+  /// For a fault that holds only if this arm of an `sb.if` runs.
+  Handle addOnBranch(Level level, mlir::Region *arm, Location location,
+                     Wording wording);
+
   const Blame &getBlame() const { return blame; }
   const std::deque<Finding> &getAll() const { return findings; }
 

@@ -189,7 +189,7 @@ void DetectDeadLossTerms::check(Facts &facts, Findings &findings) {
   ArrayRef<LossTerm> terms = facts.get<LossTerms>().getAll();
   Inspector inspector(facts, findings);
   for (const LossTerm &term : terms) {
-    if (!term.sum)
+    if (!term.sum || facts.get<GradientFlow>().isPrediction(term.loss))
       continue;
     if (!term.value || findFromHost(term.value))
       inspector.checkNumber(term);

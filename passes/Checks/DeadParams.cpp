@@ -3,6 +3,7 @@
 #include "Check.h"
 #include "CutWording.h"
 
+#include "sb/Analysis/Branches.h"
 #include "sb/Analysis/HandUpdates.h"
 #include "sb/Analysis/Membership.h"
 #include "sb/Analysis/ModelTree.h"
@@ -23,6 +24,8 @@ struct Cause {
   /// Parameters that share this share a finding. By default, the location.
   std::optional<Location> key;
   std::optional<std::pair<Location, std::string>> related;
+  /// The op at fault, if there is one.
+  Operation *op = nullptr;
 };
 
 class Diagnosis {
@@ -39,6 +42,8 @@ private:
   bool isUnused(NnModuleOp module);
   std::optional<Cause> explainCut(const CutPath &path) const;
   Cause explainUnused(ParameterOp parameter);
+  Location getSite(ParameterOp parameter) const;
+  Level getLevelIfIdle(ParameterOp parameter) const;
 
   Facts &facts;
   const GradientFlow &flow;
@@ -55,9 +60,21 @@ struct DetectDeadParams
 };
 } // namespace
 
+/// Where the parameter was built. A graph may not say; then it is the code of
+/// the nearest module around it that is not one of PyTorch's.
+Location Diagnosis::getSite(ParameterOp parameter) const {
+  if (getFrames(parameter.getLoc()).empty() &&
+      !facts.getProgram().getRecorded())
+    for (NnModuleOp owner : tree.getOwners(parameter.getName()))
+      if (Frame frame = getCallerFrame(owner.getLoc());
+          !frame.file.empty() && !frame.isPyTorch())
+        return owner.getLoc();
+  return parameter.getLoc();
+}
+
 /// A library's model may well have parts that this user has no need of.
-static Level getLevelIfIdle(ParameterOp parameter) {
-  return getCallerFrame(parameter.getLoc()).isInPackage() ? Level::Check
+Level Diagnosis::getLevelIfIdle(ParameterOp parameter) const {
+  return getCallerFrame(getSite(parameter)).isInPackage() ? Level::Check
                                                           : Level::Bug;
 }
 
@@ -87,6 +104,7 @@ std::optional<Cause> Diagnosis::explainCut(const CutPath &path) const {
   CutWording wording = describe(path);
   Cause cause{path.cut->cut == Cut::Differentiated ? Level::Note : Level::Bug,
               getCutLocation(*path.cut), wording.cause, wording.fix};
+  cause.op = path.cut->getOp();
   if (facts.get<Schedules>().isScheduled(cause.location))
     cause.level = Level::Note;
   if (path.exit != path.cut)
@@ -128,6 +146,11 @@ Cause Diagnosis::explainUnused(ParameterOp parameter) {
     cause.level = mention == "conditional" ? Level::Note : Level::Check;
     cause.label = "built here, but not used in the steps seen";
   }
+  if (!facts.getProgram().getRecorded() && getFrames(cause.location).empty()) {
+    cause.location = getSite(parameter);
+    cause.label = mention ? "not used by this module as it is now set up"
+                          : "never used by this module";
+  }
   return cause;
 }
 
@@ -152,6 +175,12 @@ std::optional<Cause> Diagnosis::diagnose(ParameterOp parameter) {
         llvm::is_contained({Cut::NoGrad, Cut::Detach}, path->cut->cut);
     return isTargetNetwork ? std::nullopt : explainCut(*path);
   }
+  // Behind a setting that is off, a result is not meant to go anywhere.
+  if (Operation *end = search.getDeadEnd(parameter);
+      end && isSwitchedOff(end->getParentRegion()))
+    return Cause{Level::Check, end->getLoc(),
+                 "this runs only with other settings of the model",
+                 "turn the setting on, or delete the layers behind it"};
   if (Operation *end = search.getDeadEnd(parameter))
     return Cause{facts.get<Schedules>().isAwaited(end->getLoc())
                      ? Level::Note
@@ -162,6 +191,30 @@ std::optional<Cause> Diagnosis::diagnose(ParameterOp parameter) {
       original && !isDead(original) && !parameter.getSource())
     return std::nullopt;
   return explainUnused(parameter);
+}
+
+static Wording describeDead(size_t count, std::string label, std::string fix) {
+  bool one = count == 1;
+  return {.message = countOf(count, "parameter") +
+                     (one ? " never gets a gradient" : " never get a gradient"),
+          .label = std::move(label),
+          .why = one ? "the optimizer skips it, so it keeps its initial value"
+                     : "the optimizer skips them, so they keep their initial "
+                       "values",
+          .fix = std::move(fix)};
+}
+
+/// The other arm does train them, so this may be a phase that is meant.
+static void checkBranches(Facts &facts, Findings &findings) {
+  for (const BranchCut &found : facts.get<BranchCuts>().getAll()) {
+    CutWording cut = describe({found.cut, found.cut});
+    Wording wording = describeDead(found.parameters.size(), cut.cause, cut.fix);
+    wording.why = "they do not learn from the calls that take this branch";
+    findings
+        .addOnBranch(Level::Check, found.arm, getCutLocation(*found.cut),
+                     std::move(wording))
+        .addParameters(found.parameters);
+  }
 }
 
 void DetectDeadParams::check(Facts &facts, Findings &findings) {
@@ -189,17 +242,15 @@ void DetectDeadParams::check(Facts &facts, Findings &findings) {
     std::string freeze = formatv(
         "; if this is intended, freeze {0} with `requires_grad_(False)`",
         one ? "it" : "them");
-    auto finding = findings.add(
-        cause.level, cause.location,
-        {.message = countOf(parameters.size(), "parameter") +
-                    (one ? " never gets a gradient" : " never get a gradient"),
-         .label = cause.label,
-         .why = one ? "the optimizer skips it, so it keeps its initial value"
-                    : "the optimizer skips them, so they keep their initial "
-                      "values",
-         .fix = cause.fix + (hasLoss ? freeze : "")});
+    mlir::Region *arm = cause.op ? cause.op->getParentRegion() : nullptr;
+    auto finding = findings.addOnBranch(
+        cause.level, isSwitchedOff(arm) ? findUncertainArm(arm) : nullptr,
+        cause.location,
+        describeDead(parameters.size(), cause.label,
+                     cause.fix + (hasLoss ? freeze : "")));
     finding.addParameters(parameters);
     if (cause.related)
       finding.relate(cause.related->first, cause.related->second);
   }
+  checkBranches(facts, findings);
 }

@@ -80,7 +80,7 @@ static std::optional<Level> judge(AtenOp op, const Range &range, Facts &facts) {
 }
 
 void DetectDoubleActivations::check(Facts &facts, Findings &findings) {
-  std::map<Span, Location> firstUses;
+  std::map<Span, AtenOp> firstUses;
   for (AtenOp op : facts.getOps<AtenOp>()) {
     Value input = op.getArgument(0);
     if (!input || op.getPart() || !op.getNumResults() ||
@@ -114,15 +114,16 @@ void DetectDoubleActivations::check(Facts &facts, Findings &findings) {
     const Blame &blame = findings.getBlame();
     Location site = facts.get<ModelTree>().getSite(range.origin);
     if (blame.isInUserCode(op.getLoc()) || !blame.isInUserCode(site)) {
-      Location firstUse =
-          firstUses.try_emplace(blame.locate(site), op.getLoc()).first->second;
+      AtenOp firstUse =
+          firstUses.try_emplace(blame.locate(site), op).first->second;
       findings.add(*level, firstUse, std::move(wording))
           .relate(site, "they are made here")
           .relate(op.getLoc(), "the same happens here");
     } else {
       std::string use =
           std::exchange(wording.label, "this makes probabilities");
-      findings.add(*level, site, std::move(wording)).relate(op.getLoc(), use);
+      findings.add(*level, op, site, std::move(wording))
+          .relate(op.getLoc(), use);
     }
   }
 }

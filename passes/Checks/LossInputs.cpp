@@ -98,7 +98,7 @@ void DetectLossInputs::check(Facts &facts, Findings &findings) {
       // A negated squared distance may be a Gaussian's log-likelihood.
       Level level =
           getRule(range.origin).math == Math::Power ? Level::Check : Level::Bug;
-      findings.add(level, op.getLoc(), describe(op, slot, expects, range))
+      findings.add(level, op, describe(op, slot, expects, range))
           .relate(facts.get<ModelTree>().getSite(range.origin),
                   "they are made here");
     }

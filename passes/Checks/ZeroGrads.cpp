@@ -91,7 +91,7 @@ void DetectZeroGrads::check(Facts &facts, Findings &findings) {
           cause->zeroed ? Location(cause->zeroed.getZeroedAttr()) : location;
       if (cause->zeroed && !isa<mlir::UnknownLoc>(zeroed))
         location = *(firstZero = firstZero.value_or(zeroed));
-      findings.add(judge(*cause, flow), location, describe(*cause))
+      findings.add(judge(*cause, flow), cause->op, location, describe(*cause))
           .addParameters(parameter)
           .relate(zeroed, "so does this")
           .relate(cause->op.getLoc(),

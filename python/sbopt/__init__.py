@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from sbopt.api import check
-from sbopt.report import Finding, Location, Report
+from sbopt.report import Finding, FindingsError, FindingsWarning, Location, Report
 
 # What is loaded on first use, and from where.
 _LAZY = {
@@ -15,7 +15,7 @@ _LAZY = {
     "restore_gradient_flow": "sbopt.flow",
 }
 
-__all__ = ["Finding", "Location", "Report", "check"]
+__all__ = ["Finding", "FindingsError", "FindingsWarning", "Location", "Report", "check"]
 
 
 def __getattr__(name: str) -> Any:

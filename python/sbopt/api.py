@@ -14,18 +14,22 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def check(
-    *watched: "Module | Optimizer", steps: int = DEFAULT_STEPS, notes: bool = False
+    *watched: "Module | Optimizer",
+    steps: int = DEFAULT_STEPS,
+    notes: bool = False,
+    dynamic_shapes: bool | None = None,
 ) -> Iterator[Report]:
     """Watches the training inside a `with` block, and reports on it when the block ends.
 
     Models and optimizers are found as they run; pass those that might not. Watching stops once
     every optimizer has stepped `steps` times, and the block goes on undisturbed. With `notes`,
-    the report also holds what is true but harmless.
+    the report also holds what is true but harmless. With `dynamic_shapes=False`, sizes that
+    vary between steps get no symbols; the default is `SB_DYNAMIC_SHAPES`, or True.
     """
     if steps < 1:
         raise ValueError(f"steps must be at least 1, not {steps}")
     report = Report()
-    session = Session(steps, stop=False)
+    session = Session(steps, stop=False, dynamic_shapes=dynamic_shapes)
     try:
         session.start(watched)
         yield report

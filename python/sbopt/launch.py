@@ -19,6 +19,7 @@ from sbopt.imports import AfterImport
 from sbopt.session import Session, Stop
 
 PACKAGE = str(Path(__file__).parent) + os.sep
+MODEL_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt")
 
 
 class TargetError(Exception):
@@ -40,7 +41,7 @@ def _head(path: str) -> bytes:
 def is_capture(name: str) -> bool:
     """Whether the file is meant for the compiler, which will say so if it is no capture."""
     path = Path(name)
-    if path.suffix in (".mlir", ".mlirbc"):
+    if path.suffix in (".mlir", ".mlirbc", *MODEL_SUFFIXES):
         return True
     if path.suffix in (".py", ".pyz", ".zip") or not path.is_file():
         return False

@@ -17,6 +17,8 @@ HANDLE = ctypes.c_void_p
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "sbCaptureParse": (HANDLE, [ctypes.c_char_p, ctypes.c_size_t]),
     "sbCaptureRead": (HANDLE, [ctypes.c_char_p]),
+    "sbCaptureFail": (HANDLE, [ctypes.c_char_p]),
+    "sbCaptureSettleShapes": (None, [HANDLE, ctypes.c_bool]),
     "sbCaptureError": (Bytes, [HANDLE]),
     "sbCaptureSerialize": (Bytes, [HANDLE, ctypes.c_bool]),
     "sbCaptureDestroy": (None, [HANDLE]),
@@ -71,6 +73,14 @@ class Capture:
     @classmethod
     def read(cls, path: str) -> "Capture":
         return cls(_library().sbCaptureRead(os.fsencode(path)))
+
+    @classmethod
+    def failed(cls, reason: str) -> "Capture":
+        return cls(_library().sbCaptureFail(os.fsencode(reason)))
+
+    def settle_shapes(self, *, dynamic: bool) -> None:
+        """Fills in unknown shapes, and either makes symbols or replaces them by sizes."""
+        _library().sbCaptureSettleShapes(self._handle, dynamic)
 
     @property
     def error(self) -> str:

@@ -55,6 +55,12 @@ class Report:
     def __init__(self) -> None:
         self._parts: tuple[native.Capture, native.Outcome] | None = None
 
+    @classmethod
+    def of(cls, capture: native.Capture, *, notes: bool = False) -> "Report":
+        report = cls()
+        report._fill(capture, capture.check(notes=notes))
+        return report
+
     def _fill(self, capture: native.Capture, outcome: native.Outcome) -> None:
         self._parts = capture, outcome
 
@@ -100,3 +106,17 @@ class Report:
     def __str__(self) -> str:
         outcome = self._filled()[1]
         return (outcome.findings + outcome.errors).rstrip()
+
+
+class _CarriesReport(Exception):
+    def __init__(self, report: Report) -> None:
+        super().__init__(f"sbopt found faults in a compiled graph\n{report}")
+        self.report = report
+
+
+class FindingsWarning(_CarriesReport, UserWarning):
+    """How the `torch.compile` backend announces findings. They are in `.report`."""
+
+
+class FindingsError(_CarriesReport):
+    """The same, where `fail_on` asks for an error."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from sbopt import native
+from sbopt.options import use_dynamic_shapes
 
 if TYPE_CHECKING:
     from sbopt.recorder import Recorder
@@ -20,8 +21,9 @@ class Stop(BaseException):
 
 
 class Session:
-    def __init__(self, steps: int, *, stop: bool) -> None:
+    def __init__(self, steps: int, *, stop: bool, dynamic_shapes: bool | None = None) -> None:
         self._steps, self._stop = steps, stop
+        self._dynamic_shapes = use_dynamic_shapes(dynamic_shapes)
         self._stopped = False
         # Ends the process. For a program that catches `Stop` and carries on.
         self.force_stop: Callable[[], None] = lambda: None
@@ -65,7 +67,9 @@ class Session:
             text = self._recorder.finish()
             if self._recorder.failure:
                 self.fail(self._recorder.failure)
-        return native.Capture.parse(text or _NOTHING_RECORDED)
+        capture = native.Capture.parse(text or _NOTHING_RECORDED)
+        capture.settle_shapes(dynamic=self._dynamic_shapes)
+        return capture
 
     def check(self, capture: native.Capture, *, notes: bool) -> native.Outcome:
         outcome = capture.check(notes=notes)

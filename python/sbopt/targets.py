@@ -3,10 +3,18 @@
 import argparse
 from collections.abc import Callable
 
-from sbopt import native
+from sbopt import archives, native
 from sbopt.console import Parser, count, guard
 from sbopt.launch import Target, is_capture, launch
+from sbopt.options import parse_flag, use_dynamic_shapes
 from sbopt.session import DEFAULT_STEPS, Session
+
+
+def _flag(text: str) -> bool:
+    try:
+        return parse_flag(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_target(parser: Parser) -> None:
@@ -15,7 +23,7 @@ def add_target(parser: Parser) -> None:
         "target",
         nargs=argparse.REMAINDER,
         metavar="TARGET [ARGS]",
-        help="a script, an installed Python command or a saved capture; ARGS go to it",
+        help="a script, an installed Python command, a saved capture or a saved model; ARGS go to it",
     )
     parser.add_argument("-m", dest="is_module", action="store_true", help="TARGET is a module")
     parser.add_argument(
@@ -28,6 +36,13 @@ def add_target(parser: Parser) -> None:
     parser.add_argument(
         "--keep-going", action="store_true", help="then let the script run to its end"
     )
+    parser.add_argument(
+        "--dynamic-shapes",
+        type=_flag,
+        metavar="true|false",
+        help="keep symbolic sizes, or use the sizes seen (default: $SB_DYNAMIC_SHAPES, or true)",
+    )
+    archives.add_options(parser)
 
 
 def parse_target(options: argparse.Namespace) -> Target:
@@ -50,7 +65,16 @@ def with_capture(
     options: argparse.Namespace, target: Target, use: Callable[[Session, native.Capture], int]
 ) -> int:
     """Reads or records the target. `use` gives the exit status."""
-    session = Session(options.steps, stop=not options.keep_going)
+    archives.check_options(options, target.name)
+    try:
+        options.dynamic_shapes = use_dynamic_shapes(options.dynamic_shapes)
+    except ValueError as error:
+        options.parser.error(str(error))
+    session = Session(
+        options.steps, stop=not options.keep_going, dynamic_shapes=options.dynamic_shapes
+    )
     if options.is_capture:
-        return use(session, native.Capture.read(target.name))
+        capture = archives.read(target.name, options)
+        capture.settle_shapes(dynamic=options.dynamic_shapes)
+        return use(session, capture)
     return launch(target, session, lambda: guard(lambda: use(session, session.finish())))

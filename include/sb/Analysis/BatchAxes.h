@@ -31,7 +31,8 @@ public:
   bool isOnWeights(unsigned label) const { return onWeights.contains(label); }
 
 private:
-  void addLoss(Value perSample, int classAxis, const AxisLabels &labels);
+  void addLoss(Value perSample, int classAxis, const AxisLabels &labels,
+               Batch most = Batch::Collated);
 
   DenseMap<unsigned, Batch> roles;
   DenseSet<unsigned> onWeights, shifted, collated, batchLike;

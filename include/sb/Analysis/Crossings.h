@@ -23,6 +23,10 @@ struct Crossing {
 
   /// Something indexes, multiplies, masks or ranks the result as a matrix.
   bool usedAsMatrix = false;
+  /// It is among the outputs of a graph.
+  bool returned = false;
+  /// It goes into control flow that forgets its shape.
+  bool lost = false;
   /// One axis is summed away while the other remains.
   bool summedByRow = false;
   /// The pairs are only scaled, shifted or squared before they are summed, so

@@ -5,7 +5,7 @@
 #ifndef SB_ANALYSIS_FACTS_H
 #define SB_ANALYSIS_FACTS_H
 
-#include "sb/Dialect/Ops.h"
+#include "sb/Dialect/Shape.h"
 
 #include "mlir/IR/OwningOpRef.h"
 
@@ -30,6 +30,15 @@ public:
   /// How many optimizer steps ran before the op.
   unsigned getStep(Operation *op) const;
 
+  /// The steps of a run are analysed at the sizes that each had. This is the
+  /// shape with the symbols for the sizes that differ between them.
+  Shape getSymbolicShape(Value value) const {
+    return symbolicShapes.lookup_or(value, getShape(value));
+  }
+
+  /// Whether other code may use the parameters and go on with the outputs.
+  bool isPartial() { return getProgram()->hasAttr(partialAttrName); }
+
   template <typename OpT>
   auto getOps() const {
     return llvm::map_range(llvm::make_filter_range(ops, llvm::IsaPred<OpT>),
@@ -53,6 +62,7 @@ private:
   std::vector<Operation *> ops;
   DenseMap<Operation *, unsigned> positions;
   SmallVector<unsigned> stepPositions;
+  DenseMap<Value, Shape> symbolicShapes;
   DenseMap<const void *, std::shared_ptr<void>> analyses;
 };
 

@@ -26,6 +26,12 @@ public:
   /// of every `sb.grad` for parameters. With none of those, the outputs.
   ArrayRef<Value> getLosses() const { return losses; }
 
+  /// Whether the loss is merely the output of a graph, and no single number.
+  bool isPrediction(Value loss) const {
+    return isa_and_present<OutputOp>(firstBackward) &&
+           !(isRanked(loss) && squeeze(getShape(loss)).empty());
+  }
+
   /// The first op that takes a loss, or null.
   Operation *getFirstBackward() const { return firstBackward; }
 

@@ -33,7 +33,7 @@ public:
   }
 
   /// Whether the program shows the parameter in training: it is not frozen and
-  /// its optimizer stepped, or the program is a graph with no optimizer at all.
+  /// its optimizer stepped, or the program is a whole graph with no optimizer.
   bool isTrained(ParameterOp parameter) const;
 
 private:

@@ -22,6 +22,11 @@ struct SbBytes {
 /// These never return null: ask `sbCaptureError`, which is empty on success.
 struct SbCapture *sbCaptureParse(const char *text, size_t size);
 struct SbCapture *sbCaptureRead(const char *path);
+/// Stands for a capture that could not be made.
+struct SbCapture *sbCaptureFail(const char *error);
+/// Fills in unknown shapes. With `dynamic`, sizes that vary between steps get
+/// symbols; without, symbols give way to the sizes seen.
+void sbCaptureSettleShapes(struct SbCapture *capture, bool dynamic);
 struct SbBytes sbCaptureError(struct SbCapture *capture);
 struct SbBytes sbCaptureSerialize(struct SbCapture *capture, bool bytecode);
 void sbCaptureDestroy(struct SbCapture *capture);

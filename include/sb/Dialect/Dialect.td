@@ -43,14 +43,20 @@ def Sb_SymbolsAttr : AttrDef<Sb_Dialect, "Symbols"> {
   let summary = "Names for the dynamic dimensions of a tensor type";
   let description = [{
     The encoding of a tensor type, with one name for each `?`, in order. Equal
-    names mean equal sizes throughout a program; `""` is a size with no name.
+    names mean equal sizes within a step; `""` is a size with no name. A name may
+    be a product such as `"3*atoms"`, and may be followed by the size that was
+    seen, for which `seen` otherwise holds -1.
 
     ```mlir
-    tensor<?x3xf32, #sb.symbols<"atoms">>
+    tensor<?x?x3xf32, #sb.symbols<"frames" = 2, "atoms">>
     ```
   }];
-  let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$names);
-  let assemblyFormat = "`<` $names `>`";
+  let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$names,
+                        ArrayRefParameter<"int64_t">:$seen);
+  let builders = [AttrBuilder<(ins "::llvm::ArrayRef<::mlir::StringAttr>":$names), [{
+    return $_get($_ctxt, names, ::llvm::SmallVector<int64_t>(names.size(), -1));
+  }]>];
+  let hasCustomAssemblyFormat = 1;
 }
 
 #endif

@@ -27,6 +27,16 @@ constexpr int64_t formatVersion = 1;
 /// The dictionary that holds what a run observed about an op.
 constexpr llvm::StringLiteral observedAttrName = "sb.observed";
 
+/// On an op: which of its plain arguments are sizes that vary between steps.
+constexpr llvm::StringLiteral sizesAttrName = "sb.sizes";
+
+/// On a program: it is one piece of a computation, so other code may use its
+/// parameters and go on with its outputs.
+constexpr llvm::StringLiteral partialAttrName = "sb.partial";
+
+/// On an `sb.if`: the value that a setting of the model gives its condition.
+constexpr llvm::StringLiteral configuredAttrName = "sb.configured";
+
 /// One observation on `op`, or null.
 template <typename AttrT = mlir::Attribute>
 AttrT getObserved(mlir::Operation *op, llvm::StringRef name) {

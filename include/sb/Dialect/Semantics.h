@@ -4,6 +4,7 @@
 #define SB_DIALECT_SEMANTICS_H
 
 #include "sb/Dialect/AxisMap.h"
+#include "sb/Dialect/Size.h"
 
 namespace sb {
 
@@ -97,12 +98,21 @@ private:
   uint32_t bits = 0;
 };
 
+/// Where the dtype of an op's results comes from, unless an argument names it.
+enum class DtypeRule : uint8_t { Promoted, First, Second, Boolean, Unknown };
+
+/// Adds the sizes of each result, as far as the op's inputs tell them.
+using ShapeRule = void (*)(AtenOp,
+                           llvm::SmallVectorImpl<std::optional<Sizes>> &);
+
 /// One row of the table. By default every input passes gradient to every
 /// floating-point result, and nothing else is known.
 struct OpRule {
   Family family = Family::Other;
   Math math = Math::Unknown;
   AxisRule axes = nullptr;
+  ShapeRule shape = nullptr;
+  DtypeRule dtype = DtypeRule::Promoted;
 
   /// Inputs of which only the shape, dtype or device is read.
   Slots shapeOnly;
@@ -145,7 +155,10 @@ bool isInPlace(StringRef callee);
 /// The same name without that convention's underscore.
 std::string getFunctionalName(StringRef callee);
 
-/// Nothing if the table has no axis rule, or some rank is unknown.
+/// Whether only a run would tell along which axes the op works.
+bool hasUnknownAxes(AtenOp op);
+
+/// Nothing if the table has no axis rule, or some rank or axis is unknown.
 std::optional<AxisMap> getAxisMap(AtenOp op);
 
 /// What the op, given its arguments, assumes of the input at `slot`.

@@ -113,6 +113,10 @@ def PrintAxes : Sb_Pass<"print-axes"> {
   let summary = "Print the labels that say which axes are the same";
 }
 
+def PrintSymbols : Sb_Pass<"print-symbols"> {
+  let summary = "Print each symbolic size, and where one enters as a constant";
+}
+
 def PrintValueRanges : Sb_Pass<"print-value-ranges"> {
   let summary = "Print which values are scores or (log-)probabilities";
 }
@@ -123,6 +127,14 @@ def PrintValueRanges : Sb_Pass<"print-value-ranges"> {
 
 def StripObservations : Sb_Pass<"strip-observations"> {
   let summary = "Remove the evidence that a run left on the IR";
+}
+
+def InferShapes : Sb_Pass<"infer-shapes"> {
+  let summary = "Fill in unknown shapes, and name the sizes that vary between steps";
+  let description = [{
+    With `--dynamic-shapes=false`, symbols give way to the sizes that were seen.
+    Every frontend does this itself.
+  }];
 }
 
 def ResolveMutation : Sb_Pass<"resolve-mutation"> {

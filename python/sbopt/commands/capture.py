@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from sbopt import native
+from sbopt import archives, native
 from sbopt.console import INCOMPLETE, Output, Parser, say
 from sbopt.launch import is_capture
 from sbopt.session import Session
@@ -18,11 +18,15 @@ def configure(parser: Parser) -> None:
     )
 
 
+def _is_earlier_capture(name: str) -> bool:
+    return is_capture(name) and not archives.is_model(name)
+
+
 def run(options: argparse.Namespace) -> int:
     target = parse_target(options)
     if options.output is None:
         options.parser.error("give -o FILE, before the script")
-    output = Output(options.parser, options.output, target.name, is_capture)
+    output = Output(options.parser, options.output, target.name, _is_earlier_capture)
 
     def save(session: Session, capture: native.Capture) -> int:
         outcome = session.check(capture, notes=False)

@@ -8,7 +8,7 @@ from sbopt.recorder.models import ModuleRecord
 from sbopt.recorder.naming import Names
 from sbopt.recorder.source import Sources
 from sbopt.recorder.stacks import Stack
-from sbopt.recorder.syntax import Locations, attribute, string, value_type
+from sbopt.recorder.syntax import Locations, attribute, call_arguments, string, value_type
 
 FORMAT_VERSION = 1
 
@@ -108,26 +108,14 @@ class Emitter:
         else:
             self._finish(node, f"sb.freeze {self._ssa[value]} : {_types([value])}")
 
-    def _arguments(self, node: Node) -> str:
-        slots: list[str | list[str]] = []
-        for value, (slot, element) in zip(node.operands, node.facts["positions"], strict=False):
-            slots += ["_"] * (slot + 1 - len(slots))
-            items = slots[slot]
-            if element < 0:
-                slots[slot] = self._ssa[value]
-            else:
-                items = slots[slot] = items if isinstance(items, list) else []
-                items += [*["_"] * (element - len(items)), self._ssa[value]]
-        words = [slot if isinstance(slot, str) else f"[{', '.join(slot)}]" for slot in slots]
-        words += [f"{name} = {attribute(fact)}" for name, fact in node.facts["keywords"].items()]
-        return ", ".join(words)
-
     def _op(self, node: Node) -> None:
         facts = node.facts
         signature, count = facts["signature"], len(facts["positions"])
         inputs, parts = node.operands[:count], node.operands[count:]
         name = signature.callee.partition(".")[0]
-        text = f"sb.op {string(signature.callee)}({self._arguments(node)})"
+        names = [self._ssa[value] for value in inputs]
+        arguments = call_arguments(names, facts["positions"], facts["keywords"])
+        text = f"sb.op {string(signature.callee)}({arguments})"
         if parts:
             text += f" parts({self._list(parts)})"
             for result, part in zip(node.results, parts, strict=True):
@@ -135,10 +123,9 @@ class Emitter:
         text += _flag("part", facts["part"])
         if facts["no_grad"]:
             text += f" no_grad({self._locations.of(facts['no_grad'])})"
-        by_convention = signature.writes == (0,) and name.endswith("_") and "::" not in name
         text += self._scope(facts["module"], with_mode=True) + self._attributes(
             call=None if facts["part"] or facts["call"] == name.lstrip("_") else facts["call"],
-            writes=None if by_convention else signature.writes,
+            writes=None if signature.writes_by_name else signature.writes,
             observed=facts.get("observed"),
         )
         self._finish(node, f"{text} : ({_types(inputs)}) -> ({_types(node.results)})")

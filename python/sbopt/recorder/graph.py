@@ -8,7 +8,7 @@ import enum
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,8 +17,16 @@ from sbopt.recorder.stacks import Stack
 # How much of a datum's history is kept. Beyond it, the datum is just an input.
 _MAX_DEPTH, _MAX_OPERANDS, _MAX_WRITES = 48, 16, 16
 
+
+class Symbol(NamedTuple):
+    """A symbolic size, and what it was in the example."""
+
+    name: str
+    seen: int | None
+
+
 # A shape (None if it has no plain one) and a dtype. A host value has no type.
-TensorType = tuple[tuple[int | None, ...] | None, torch.dtype]
+TensorType = tuple[tuple[int | Symbol | None, ...] | None, torch.dtype | None]
 
 
 class Origin(enum.Enum):

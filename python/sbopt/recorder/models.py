@@ -90,6 +90,7 @@ class Models:
         )
 
     def watch(self, module: nn.Module) -> ModuleRecord:
+        module = private.unwrapped(module)
         record = self._by_id.get(id(module))
         if record is None or record.module() is not module:
             record = self._by_id[id(module)] = ModuleRecord(type(module), weakref.ref(module))
@@ -98,7 +99,7 @@ class Models:
 
     def _construct(self, init: Callable[..., None], module: Any, *args: Any, **kw: Any) -> None:
         init(module, *args, **kw)
-        if self._state.is_watching:
+        if self._state.is_watching and not private.is_compile_wrapper(module):
             self.watch(module).built = self._state.stacks.capture_outside(module)
 
     def _construct_parameter(self, new: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -109,7 +110,8 @@ class Models:
         return parameter
 
     def _attach(self, parent: nn.Module, name: str, child: nn.Module | None) -> None:
-        if self._state.is_watching and child is not None and not isinstance(parent, CONTAINERS):
+        is_holder = isinstance(parent, CONTAINERS) or private.is_compile_wrapper(parent)
+        if self._state.is_watching and child is not None and not is_holder:
             record = self.watch(child)
             record.attached = record.attached or self._state.stacks.capture()
 

@@ -112,6 +112,19 @@ def own_modules(module: torch.nn.Module) -> dict[str, Any]:
     return module._modules if "_modules" in vars(module) else {}
 
 
+def is_compile_wrapper(module: torch.nn.Module) -> bool:
+    """Whether this is what `torch.compile` makes of a module."""
+    return type(module).__module__.startswith(COMPILER_MODULE) and any(
+        base.__name__ == "OptimizedModule" for base in type(module).__mro__
+    )
+
+
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    while is_compile_wrapper(module) and "_orig_mod" in own_modules(module):
+        module = own_modules(module)["_orig_mod"]
+    return module
+
+
 def lift_function_mode(mode: TorchFunctionMode) -> bool:
     """Takes the mode off this thread's stack if it is on top."""
     depth = _C._len_torch_function_stack()

@@ -29,6 +29,12 @@ class Signature:
     # What the op is to the search for sequence facts; see `sbOpRole`.
     role: str = ""
 
+    @property
+    def writes_by_name(self) -> bool:
+        """Whether the name says all that it writes, as `add_` does."""
+        name = self.callee.partition(".")[0]
+        return self.writes == (0,) and name.endswith("_") and "::" not in name
+
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Iterator[tuple[int, str, Any]]:
@@ -41,7 +47,7 @@ class Signature:
                     yield slot, name, kwargs[name]
 
 
-def _from_schema(schema: Any) -> Signature:
+def signature_from(schema: Any) -> Signature:
     callee = schema.name.removeprefix("aten::")
     if schema.overload_name:
         callee += f".{schema.overload_name}"
@@ -61,7 +67,7 @@ def signature_of(op: Any) -> Signature:
     schema = private.schema_of(op)
     if schema is None:
         return Signature(f"higher_order::{op.name()}")
-    signature = _from_schema(schema)
+    signature = signature_from(schema)
     if torch.Tag.inplace_view in op.tags:
         return Signature(signature.callee, signature.names, (), True, signature.has_rule)
     return signature
@@ -76,7 +82,7 @@ def _fits(argument: Any, parameter: Any) -> bool:
 
 @functools.cache
 def _composites(name: str) -> list[tuple[Any, Signature]]:
-    return [(schema, _from_schema(schema)) for schema in private.schemas_named(name)]
+    return [(schema, signature_from(schema)) for schema in private.schemas_named(name)]
 
 
 def match_composite(

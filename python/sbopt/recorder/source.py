@@ -43,6 +43,14 @@ class SourceFile:
         around = [n for n in nodes if (n.lineno, n.col_offset) <= (at.line, at.column - 1)]
         return around[-1] if around else None
 
+    @functools.cached_property
+    def classes(self) -> dict[str, list[ast.ClassDef]]:
+        found: dict[str, list[ast.ClassDef]] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.ClassDef):
+                found.setdefault(node.name, []).append(node)
+        return found
+
     def ancestors(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
         """Each enclosing node, with its child that holds `node`."""
         while parent := self._parents.get(node):
@@ -63,7 +71,7 @@ class SourceFile:
 _parse = functools.lru_cache(maxsize=64)(SourceFile)
 
 
-def _read(path: str) -> SourceFile:
+def read_source(path: str) -> SourceFile:
     return _parse(path, "".join(linecache.getlines(path)))
 
 
@@ -133,7 +141,7 @@ class Sources:
     def __init__(self, codes_seen: list[CodeType]) -> None:
         self._ran = {(code.co_filename, code.co_name) for code in codes_seen}
         self._scripts = sorted({path for path, _ in self._ran if not _is_installed(path)})
-        self.file = functools.cache(_read)
+        self.file = functools.cache(read_source)
         self.find_mention: Callable[[type | None, str], str | None] = functools.cache(
             self._find_mention
         )

@@ -3,11 +3,12 @@
 import functools
 import math
 import struct
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 
-from sbopt.recorder.graph import TensorType
+from sbopt.recorder.graph import Symbol, TensorType
 from sbopt.recorder.stacks import Position, Stack, position_of
 
 _ELEMENTS = {
@@ -59,8 +60,36 @@ def value_type(type: TensorType | None) -> str:
     if type is None:
         return "!sb.host"
     shape, dtype = type
-    sizes = "*x" if shape is None else "".join("?x" if n is None else f"{n}x" for n in shape)
-    return f"tensor<{sizes}{_ELEMENTS.get(dtype, '!sb.unknown')}>"
+    element = _ELEMENTS.get(dtype, "!sb.unknown") if dtype else "!sb.unknown"
+    if shape is None:
+        return f"tensor<*x{element}>"
+    sizes = "".join(f"{n}x" if isinstance(n, int) else "?x" for n in shape)
+    symbols = [n for n in shape if not isinstance(n, int)]
+    encoding = f", #sb.symbols<{', '.join(map(_symbol, symbols))}>" if any(symbols) else ""
+    return f"tensor<{sizes}{element}{encoding}>"
+
+
+def _symbol(symbol: Symbol | None) -> str:
+    name, seen = symbol or ("", None)
+    return string(name) if seen is None else f"{string(name)} = {seen}"
+
+
+def call_arguments(
+    inputs: Iterable[str], positions: Iterable[tuple[int, int]], keywords: Mapping[str, Any]
+) -> str:
+    """What stands between the parentheses of an `sb.op`."""
+    slots: list[str | list[str]] = []
+    for name, (slot, element) in zip(inputs, positions, strict=False):
+        slots += ["_"] * (slot + 1 - len(slots))
+        items = slots[slot]
+        if element < 0:
+            slots[slot] = name
+        else:
+            items = slots[slot] = items if isinstance(items, list) else []
+            items += [*["_"] * (element - len(items)), name]
+    words = [slot if isinstance(slot, str) else f"[{', '.join(slot)}]" for slot in slots]
+    words += [f"{name} = {attribute(fact)}" for name, fact in keywords.items()]
+    return ", ".join(words)
 
 
 class Locations:
