@@ -1,6 +1,7 @@
 """Times the fitting kernels beside eager PyTorch and torch.compile, and prints Markdown tables.
 
 Every time is the best of many short turns, taken in rotation so that all see the same machine.
+Jobs on one thread are timed in its CPU time, which other processes disturb less.
 """
 
 import argparse
@@ -23,7 +24,9 @@ NETWORKS = [(96, 192, False), (96, 192, True), (1600, 240, False)]
 Job = Callable[[], object]
 
 
-def best_times(jobs: Sequence[Job], seconds: float) -> list[float]:
+def best_times(
+    jobs: Sequence[Job], seconds: float, clock: Callable[[], float] = time.thread_time
+) -> list[float]:
     for job in jobs:
         job()
     best = [float("inf")] * len(jobs)
@@ -32,10 +35,10 @@ def best_times(jobs: Sequence[Job], seconds: float) -> list[float]:
         rounds += 1
         for index, job in enumerate(jobs):
             # Several in a row, so that a job also gets to find its weights in the cache.
-            turn = time.perf_counter() + 0.005
-            while (start := time.perf_counter()) < turn:
+            turn = clock() + 0.005
+            while (start := clock()) < turn:
                 job()
-                best[index] = min(best[index], time.perf_counter() - start)
+                best[index] = min(best[index], clock() - start)
     return best
 
 
@@ -114,7 +117,7 @@ def main() -> None:
             jobs = [partial(route, *batch) for route in routes]
             ours, *peers = best_times(jobs, options.seconds)
             scaling = [partial(with_threads, threads, jobs[0]) for threads in (2, 1)]
-            two, one = best_times(scaling, options.seconds)
+            two, one = best_times(scaling, options.seconds, time.perf_counter)
             operations = 4 * rows * (inputs + 2 * width) * width
             cells = [f"{ours * 1e6:.0f}", f"{operations / ours / peak:.0%}"]
             cells += [f"{peer / ours:.2f}x" for peer in peers] + [""] * options.no_compile

@@ -118,8 +118,10 @@ void CpuGenerator::emitRows(const Plan &plan, const std::string &symbol) {
 
 void CpuGenerator::emitSums(const Plan &plan, const std::string &symbol) {
   Kernel kernel(module, symbol + "_sums", packing, plan);
+  Address staging =
+      kernel.allocate(block.element, chainLength * block.getGroup());
   for (const OuterSum &sum : plan.outerSums)
-    emitOuterSum(kernel, block, sum);
+    emitOuterSum(kernel, block, sum, staging);
   for (const ColumnSum &sum : plan.columnSums) {
     auto [begin, end] =
         getShare(kernel, llvm::divideCeil(sum.width, block.panel));

@@ -92,14 +92,32 @@ void emitProduct(Operation *module, StringRef name, const RegisterBlock &block,
 
   // For the same reason, 19 rows are 5 + 5 + 5 + 4 and not 6 + 6 + 6 + 1.
   auto emitRows = [&] {
+    constexpr int fetchers = 4;
+    constexpr int64_t slice = chainLength / RegisterBlock::panels;
+    int64_t line = getLine(block.element);
     Expr blocks = divideUp(rows, block.rows);
     Expr fewest = rows / blocks;
     Expr longer = rows % blocks;
-    code.loop(0, panels, 1, [&](Expr panel) {
-      code.loop(0, depth, chainLength, [&](Expr start) {
+    code.loop(0, depth, chainLength, [&](Expr start) {
+      code.loop(0, panels, 1, [&](Expr panel) {
+        Address ahead =
+            packed + select(panel + 1 < panels, (panel + 1) * depth + start,
+                            start + chainLength) *
+                         width;
         code.loop(0, blocks, 1, [&](Expr number) {
           Expr row = number * fewest + min(number, longer);
           Expr count = fewest + select(number < longer, 1, 0);
+          // The hardware cannot foresee where the next chain lies. Each block
+          // fetches a part of it, on both sides, while it computes this one.
+          int64_t part = chainLength * width / fetchers;
+          code.branch(number < fetchers, [&] {
+            for (int64_t at = 0; at < part; at += line)
+              prefetch(ahead + number * part + at);
+          });
+          for (int i = 0; i < block.rows; ++i)
+            for (int64_t at = 0; at < slice; at += line)
+              prefetch(left + (row + i) * stride + start + panel * slice +
+                       (chainLength + at));
           for (int size = block.rows; size > 1; --size)
             code.branch(equal(count, size), [&] {
               emitBlock(start, row, size, panel, panel * width);
@@ -119,19 +137,37 @@ std::pair<Expr, Expr> getShare(Kernel &kernel, int64_t count) {
 }
 
 void emitOuterSum(Kernel &kernel, const RegisterBlock &block,
-                  const OuterSum &sum) {
+                  const OuterSum &sum, const Address &staging) {
   int64_t height = sum.terms.front().first.width;
   int64_t width = sum.terms.front().second.width;
   int64_t wholeBlocks = height / block.rows;
-  int64_t wholeColumns = width - width % block.panel;
   auto [firstBlock, lastBlock] =
       getShare(kernel, llvm::divideCeil(height, block.rows));
 
-  kernel.forEachChunk([&](Expr begin, Expr end) {
-    auto emitBlock = [&](Expr top, int count, Expr column, Expr room) {
-      for (auto [left, right] : sum.terms) {
-        Address scalars = kernel.locate(left, begin) + top;
-        Address vectors = kernel.locate(right, begin) + column;
+  // One term of one chunk, for one group of columns.
+  auto emitGroup = [&](const Buffer &left, const Buffer &right, Expr begin,
+                       Expr end, Expr group) {
+    auto forEachPanel = [&](function_ref<void(Expr, const Address &)> body) {
+      kernel.loop(group, min(group + block.getGroup(), width), block.panel,
+                  [&](Expr column) {
+                    body(column, staging + (column - group) * chainLength);
+                  });
+    };
+    // Rows lie a page or more apart, and every block reads them again.
+    kernel.loop(begin, end, 1, [&](Expr row) {
+      forEachPanel([&](Expr column, const Address &panel) {
+        store(panel + (row - begin) * block.panel,
+              Site{kernel, row, column, block.panel}.load(right));
+      });
+    });
+
+    auto emitBlock = [&](Expr top, int count) {
+      Address scalars = kernel.locate(left, begin) + top;
+      forEachPanel([&](Expr column, const Address &panel) {
+        Address corner = kernel.get(Array::ParameterGradient) + sum.offset +
+                         top * width + column;
+        for (int i = 0; i < count; ++i)
+          prefetch(corner + (i * width + block.panel - 1));
         Exprs chains = emitChains(
             kernel, block, end - begin, /*evenly=*/false, count,
             [&](Expr row, int i) {
@@ -139,30 +175,28 @@ void emitOuterSum(Kernel &kernel, const RegisterBlock &block,
             },
             1,
             [&](Expr row, int) {
-              return load(vectors + row * kernel.getStride(right), block.panel,
-                          right.array == Array::Scratch ? Expr() : room);
+              return load(panel + row * block.panel, block.panel);
             });
-        Address corner = kernel.get(Array::ParameterGradient) + sum.offset +
-                         top * width + column;
+        Expr room = Site{kernel, begin, column, block.panel}.getRoom(width);
         for (int i = 0; i < count; ++i) {
           Address total = corner + i * width;
           store(total, load(total, block.panel, room) + chains[i], room);
         }
-      }
-    };
-    auto emitPanel = [&](Expr column, Expr room) {
-      kernel.loop(firstBlock, min(lastBlock, wholeBlocks), 1, [&](Expr number) {
-        emitBlock(number * block.rows, block.rows, column, room);
       });
-      if (int rest = height % block.rows)
-        kernel.branch(wholeBlocks < lastBlock,
-                      [&] { emitBlock(height - rest, rest, column, room); });
     };
-    if (wholeColumns)
-      kernel.loop(0, wholeColumns, block.panel,
-                  [&](Expr column) { emitPanel(column, {}); });
-    if (wholeColumns < width)
-      emitPanel(wholeColumns, width - wholeColumns);
+    kernel.loop(firstBlock, min(lastBlock, wholeBlocks), 1, [&](Expr number) {
+      emitBlock(number * block.rows, block.rows);
+    });
+    if (int rest = height % block.rows)
+      kernel.branch(wholeBlocks < lastBlock,
+                    [&] { emitBlock(height - rest, rest); });
+  };
+
+  kernel.forEachChunk([&](Expr begin, Expr end) {
+    kernel.loop(0, width, block.getGroup(), [&](Expr group) {
+      for (auto [left, right] : sum.terms)
+        emitGroup(left, right, begin, end, group);
+    });
   });
 }
 

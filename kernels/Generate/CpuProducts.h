@@ -30,8 +30,9 @@ void emitProduct(Operation *module, StringRef name, const RegisterBlock &block,
                  int64_t depth, int64_t stride);
 
 /// Adds the kernel's rows to this worker's share of a weight's gradient.
+/// `staging` has room for one chunk of a group of columns.
 void emitOuterSum(Kernel &kernel, const RegisterBlock &block,
-                  const OuterSum &sum);
+                  const OuterSum &sum, const Address &staging);
 
 /// The bounds of this worker's share of `count` things.
 std::pair<Expr, Expr> getShare(Kernel &kernel, int64_t count);

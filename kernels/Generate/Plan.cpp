@@ -377,7 +377,7 @@ Plan Planner::run() && {
     planEnergy();
   listArrays();
   // An odd number of cache lines spreads the rows over all of a cache's sets.
-  int64_t line = 512 / network.body.getIntOrFloatBitWidth();
+  int64_t line = getLine(network.body);
   plan.rowScratch = (llvm::divideCeil(plan.rowScratch, line) | 1) * line;
   return std::move(plan);
 }

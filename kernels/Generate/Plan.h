@@ -96,6 +96,11 @@ struct Plan {
 
 Plan makePlan(const Packing &packing, Entry entry);
 
+/// The elements in one cache line.
+inline int64_t getLine(Type element) {
+  return 512 / element.getIntOrFloatBitWidth();
+}
+
 Type getElementType(const Network &network, Array array);
 
 /// The part of a layout that all targets share.
