@@ -8,6 +8,9 @@ RegisterBlock::RegisterBlock(Type element, int vectorBits)
     : element(element), rows(vectorBits == 512 ? 8 : 6),
       panel(std::max(512, 2 * vectorBits) / element.getIntOrFloatBitWidth()) {}
 
+/// Up to this depth, a tile's rows are near enough to be read once a panel.
+constexpr int64_t shallowDepth = 384;
+
 using Operand = function_ref<Expr(Expr step, int index)>;
 
 /// One chain for each scalar on the left and each panel on the right, row by
@@ -90,40 +93,51 @@ void emitProduct(Operation *module, StringRef name, const RegisterBlock &block,
               [&](Expr start) { emitBlock(start, 0, 1, all, 0); });
   };
 
-  // For the same reason, 19 rows are 5 + 5 + 5 + 4 and not 6 + 6 + 6 + 1.
-  auto emitRows = [&] {
-    constexpr int fetchers = 4;
-    constexpr int64_t slice = chainLength / RegisterBlock::panels;
+  // While a deep tile's chains are taken across all panels, the hardware cannot
+  // foresee the next. Each block fetches a part of it, on both sides.
+  bool isDeep = depth > shallowDepth;
+  auto fetchAhead = [&](Expr start, Expr panel, Expr number, Expr row) {
+    constexpr int parts = RegisterBlock::panels;
+    constexpr int64_t slice = chainLength / parts;
     int64_t line = getLine(block.element);
+    Expr next = select(panel + 1 < panels, (panel + 1) * depth + start,
+                       start + chainLength);
+    code.branch(number < parts, [&] {
+      Address part = packed + (next + number * slice) * width;
+      for (int64_t at = 0; at < slice * width; at += line)
+        prefetch(part + at);
+    });
+    Address part = left + row * stride + start + panel * slice;
+    for (int i = 0; i < block.rows; ++i)
+      for (int64_t at = 0; at < slice; at += line)
+        prefetch(part + (i * stride + chainLength + at));
+  };
+
+  // For the same reason as a lone row's, 19 rows are 5 + 5 + 5 + 4 and not
+  // 6 + 6 + 6 + 1.
+  auto emitRows = [&] {
     Expr blocks = divideUp(rows, block.rows);
     Expr fewest = rows / blocks;
     Expr longer = rows % blocks;
-    code.loop(0, depth, chainLength, [&](Expr start) {
-      code.loop(0, panels, 1, [&](Expr panel) {
-        Address ahead =
-            packed + select(panel + 1 < panels, (panel + 1) * depth + start,
-                            start + chainLength) *
-                         width;
-        code.loop(0, blocks, 1, [&](Expr number) {
-          Expr row = number * fewest + min(number, longer);
-          Expr count = fewest + select(number < longer, 1, 0);
-          // The hardware cannot foresee where the next chain lies. Each block
-          // fetches a part of it, on both sides, while it computes this one.
-          int64_t part = chainLength * width / fetchers;
-          code.branch(number < fetchers, [&] {
-            for (int64_t at = 0; at < part; at += line)
-              prefetch(ahead + number * part + at);
+    auto emitBlocks = [&](Expr start, Expr panel) {
+      code.loop(0, blocks, 1, [&](Expr number) {
+        Expr row = number * fewest + min(number, longer);
+        Expr count = fewest + select(number < longer, 1, 0);
+        if (isDeep)
+          fetchAhead(start, panel, number, row);
+        for (int size = block.rows; size > 1; --size)
+          code.branch(equal(count, size), [&] {
+            emitBlock(start, row, size, panel, panel * width);
           });
-          for (int i = 0; i < block.rows; ++i)
-            for (int64_t at = 0; at < slice; at += line)
-              prefetch(left + (row + i) * stride + start + panel * slice +
-                       (chainLength + at));
-          for (int size = block.rows; size > 1; --size)
-            code.branch(equal(count, size), [&] {
-              emitBlock(start, row, size, panel, panel * width);
-            });
-        });
       });
+    };
+    if (isDeep)
+      return code.loop(0, depth, chainLength, [&](Expr start) {
+        code.loop(0, panels, 1, [&](Expr panel) { emitBlocks(start, panel); });
+      });
+    code.loop(0, panels, 1, [&](Expr panel) {
+      code.loop(0, depth, chainLength,
+                [&](Expr start) { emitBlocks(start, panel); });
     });
   };
   code.branch(equal(rows, 1), emitLoneRow, emitRows);

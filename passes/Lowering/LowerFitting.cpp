@@ -1,5 +1,6 @@
 // --sb-lower-fitting: generates kernels for each distinct network.
 
+#include "sb/Dialect/Symbols.h"
 #include "sb/Kernels/Generate.h"
 #include "sb/Passes/Lowering.h"
 
@@ -68,13 +69,17 @@ LogicalResult LowerFitting::readOptions(SmallVector<Entry> &wanted) {
 }
 
 LogicalResult LowerFitting::findNetworks(SmallVector<Network, 1> &networks) {
+  bool dynamic = dynamicShapes.hasValue() ? dynamicShapes : useDynamicShapes();
+  if (!dynamic)
+    for (ProgramOp program : getOperation().getOps<ProgramOp>())
+      specializeShapes(program);
   mlir::WalkResult walk = getOperation().walk([&](FittingOp op) {
     Network network = {op.getBody(),
                        llvm::to_vector(op.getLayers().getAsRange<LayerAttr>()),
                        op.getHead().size() > 1};
     if (op.getTable())
       network.types = op.getTable().getType().getNumElements();
-    if (!dynamicShapes) {
+    if (!dynamic) {
       mlir::TensorType input = op.getInput().getType();
       if (!input.hasStaticShape())
         return mlir::WalkResult(

@@ -136,8 +136,10 @@ std::optional<Affine> Matcher::matchAffine(Value value, bool mayAddBias) const {
   for (auto [product, term] : getOrders(op, "add")) {
     std::optional<Affine> affine =
         mayAddBias ? matchAffine(product, false) : std::nullopt;
-    if (affine && !affine->bias && spans(op, product) &&
-        (affine->bias = readVector(term, affine->outputs)))
+    if (!affine || affine->bias || !spans(op, product))
+      continue;
+    affine->bias = readVector(term, affine->outputs);
+    if (affine->bias)
       return affine;
   }
   if (op.getParts().empty())
@@ -187,14 +189,18 @@ std::optional<Layer> Matcher::matchActivation(Value value) const {
   return Layer{*affine, isTanh ? "tanh" : "silu"};
 }
 
+static bool setIdt(Layer &layer, Value factor) {
+  layer.idt = readVector(factor, layer.affine.outputs);
+  return static_cast<bool>(layer.idt);
+}
+
 std::optional<Layer> Matcher::matchScaled(Value value) const {
   if (std::optional<Layer> layer = matchActivation(value))
     return layer;
   AtenOp op = getRowOp(value);
   for (auto [activation, factor] : getOrders(op, "mul")) {
     std::optional<Layer> layer = matchActivation(activation);
-    if (layer && spans(op, activation) &&
-        (layer->idt = readVector(factor, layer->affine.outputs)))
+    if (layer && spans(op, activation) && setIdt(*layer, factor))
       return layer;
   }
   if (!isNamed(op, {"mul"}) || !op.getNumber("other"))
@@ -229,8 +235,7 @@ std::optional<Layer> Matcher::matchLayer(Value value) const {
     for (int side : {1, 2}) {
       std::optional<Layer> layer = matchActivation(op.getArgument(side));
       if (isResidual(layer, op.getArgument(0)) &&
-          (layer->idt =
-               readVector(op.getArgument(3 - side), layer->affine.outputs)))
+          setIdt(*layer, op.getArgument(3 - side)))
         return layer;
     }
   }

@@ -27,7 +27,7 @@
 // HEADER: int fitting_energy_and_gradient(
 // HEADER: int64_t rows);
 
-// RUN: sb-opt --sb-lower-fitting="entries=forward name=water dynamic-shapes=false" %s \
+// RUN: sb-opt --dynamic-shapes=false --sb-lower-fitting="entries=forward name=water" %s \
 // RUN:   | sb-translate --emit-c-header | FileCheck %s --check-prefix=FIXED
 // FIXED: water_rows = 15;
 // FIXED: water_real *scratch);

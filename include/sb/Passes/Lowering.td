@@ -23,7 +23,7 @@ def LowerFitting : Pass<"sb-lower-fitting", "::mlir::ModuleOp"> {
     ListOption<"entries", "entries", "std::string",
                "The entry points to generate besides pack (default: all)">,
     Option<"dynamicShapes", "dynamic-shapes", "bool", "true",
-           "Take the number of rows as an argument">,
+           "Take the number of rows as an argument (default: as --dynamic-shapes)">,
     Option<"vectorBits", "vector-bits", "int", "0",
            "cpu: 128 for NEON, 256 for AVX2 or 512 (default: the host's)">,
     Option<"sharedMemory", "shared-memory", "int64_t", "49152",

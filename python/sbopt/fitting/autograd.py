@@ -48,6 +48,16 @@ for _name, _real, _fake in (("pack", _pack, _pack_shape), ("run", _run, _run_sha
     _operators.impl(f"fitting_{_name}", _fake, "Meta")
 
 
+def _refuse(*_: object) -> None:
+    raise NotImplementedError(
+        "a trace of a compiled fitting network cannot be differentiated; trace the backward too"
+    )
+
+
+# Left to itself, autograd would warn, and go on with no gradient.
+torch.library.register_autograd("sbopt::fitting_run", _refuse, lib=_operators)
+
+
 def pack(kernels: Kernels, parameters: Tensor) -> Tensor:
     _numbered[id(kernels)] = kernels
     with torch.no_grad():

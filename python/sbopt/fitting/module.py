@@ -12,6 +12,7 @@ from torch.overrides import has_torch_function_unary
 
 from sbopt.fitting import autograd, library, targets
 from sbopt.fitting.network import Network, blank
+from sbopt.options import use_dynamic_shapes
 
 
 class CompiledFitting(nn.Module):
@@ -162,6 +163,4 @@ def compile_fitting(
         raise TypeError(f"example_inputs must be a tuple, not {type(example_inputs).__name__}")
     if isinstance(module, CompiledFitting):
         module = module._source
-    if dynamic_shapes is None:
-        dynamic_shapes = os.environ.get("SB_DYNAMIC_SHAPES", "").lower() not in ("false", "0")
-    return CompiledFitting(module, example_inputs, frozen, dynamic_shapes)
+    return CompiledFitting(module, example_inputs, frozen, use_dynamic_shapes(dynamic_shapes))

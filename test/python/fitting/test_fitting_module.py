@@ -132,6 +132,8 @@ def test_tracers_see_the_kernels(net, fast):
     first, second = net.batch(7), net.batch(7)
     graph = make_fx(lambda x, types: slope_of(fast, x, types))(*first)
     assert_same(graph(*second), slope_of(fast, *second))
+    with pytest.raises(NotImplementedError, match="cannot be differentiated"):
+        graph(*second)[0].sum().backward()
     compiled = torch.compile(lambda x, types: fast(x, types) * 2, backend="eager")
     assert_same([compiled(*second)], [fast(*second) * 2])
 

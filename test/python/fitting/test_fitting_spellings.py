@@ -1,10 +1,13 @@
 """The ways to write a fitting network, and near misses that must be refused."""
 
+import subprocess
+
 import pytest
 import torch
 import torch.nn.functional as F
-from fitting_support import force_loss_gradients, slope_of
+from fitting_support import find_tool, force_loss_gradients, slope_of
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import sbopt
 from sbopt.fitting import FittingError
@@ -110,6 +113,26 @@ def test_other_kinds_of_module():
     keyed = Spelled(energy=lambda m, h, t: {"energy": m.head(h)})
     inputs = batch(4)
     torch.testing.assert_close(sbopt.compile_fitting(keyed, inputs)(*inputs), keyed(*inputs))
+
+
+@pytest.mark.parametrize("frontend", ["export", "make_fx"])
+def test_an_imported_graph(frontend, tmp_path):
+    module, inputs = Spelled(LAYERS["linear"]), batch(2, 5)
+    if frontend == "export":
+        sizes = {0: torch.export.Dim("frames"), 1: torch.export.Dim("atoms")}
+        graph = torch.export.export(module, inputs, dynamic_shapes=(sizes, sizes))
+    else:
+        graph = make_fx(module, decomposition_table={})(*inputs)
+    sbopt.import_graph(graph).save(tmp_path / "graph.mlir")
+
+    def run(*options):
+        command = [find_tool("sb-opt"), tmp_path / "graph.mlir", "--sb-raise-fitting", *options]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    raised = run()
+    assert "idt = true, residual = true" in raised and " table(" in raised
+    assert "sb.op" not in raised
+    assert r"rows\22:10," in run("--dynamic-shapes=false", "--sb-lower-fitting=entries=pack")
 
 
 def test_dropout_only_in_eval_mode():
