@@ -35,6 +35,8 @@ sb_library(SbAnalysis
   Analysis/ModelTree.cpp
   Analysis/Schedules.cpp
   Analysis/SingleSamples.cpp
+  Analysis/TermFlow.cpp
+  Analysis/TracerCuts.cpp
   Analysis/ValueRange.cpp
   Analysis/ZeroFlow.cpp
   LINKS SbDialect)
@@ -49,7 +51,7 @@ sb_library(SbReport
   LINKS SbDialect)
 
 # What Python loads. It exports the C API alone, so it cannot clash with another LLVM.
-add_library(sbopt MODULE CAPI/Api.cpp)
+add_library(sbopt MODULE CAPI/Api.cpp CAPI/Flow.cpp)
 target_link_libraries(sbopt PRIVATE SbPasses)
 target_precompile_headers(sbopt REUSE_FROM SbPrecompiled)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/CAPI/exports.map)

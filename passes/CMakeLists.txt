@@ -11,6 +11,7 @@ sb_library(SbPasses
   Checks/DoubleActivations.cpp
   Checks/DropoutInEval.cpp
   Checks/EvalMode.cpp
+  Checks/FlowMismatches.cpp
   Checks/FutureLeaks.cpp
   Checks/IneffectiveClips.cpp
   Checks/LossInputs.cpp
@@ -21,6 +22,15 @@ sb_library(SbPasses
   Checks/ZeroGrads.cpp
   Facts/PrintFacts.cpp
   Facts/PrintSymbols.cpp
+  Flow/Compare.cpp
+  Flow/ComparisonReport.cpp
+  Flow/Cuts.cpp
+  Flow/FlowReport.cpp
+  Flow/Guesses.cpp
+  Flow/Measurements.cpp
+  Flow/Parting.cpp
+  Flow/Passes.cpp
+  Flow/Side.cpp
   Registration.cpp
   Transforms/Transforms.cpp
-  LINKS SbAnalysis SbReport MLIRPass)
+  LINKS SbAnalysis SbNumerics SbReport MLIRPass)

@@ -4,6 +4,18 @@ using namespace sb;
 
 static bool isSingle(Value value) { return squeeze(getShape(value)).empty(); }
 
+NameOp sb::findName(Value value) {
+  for (Operation *user : value.getUsers())
+    if (auto name = dyn_cast<NameOp>(user))
+      return name;
+  return nullptr;
+}
+
+static bool hasHandle(Value value) {
+  NameOp name = findName(value);
+  return name && name.getHandle();
+}
+
 void LossTerms::takeApart(Value loss) {
   SmallVector<LossTerm> pending = {{loss, loss}};
   DenseSet<Value> seen;
@@ -11,6 +23,7 @@ void LossTerms::takeApart(Value loss) {
     LossTerm term = pending.pop_back_val();
     if (!seen.insert(term.value).second)
       continue;
+    term.chain.push_back(term.value);
     auto op = term.value.getDefiningOp<AtenOp>();
     // A term that trains nothing is one term, however it is made up.
     OpRule rule = op && trains(term.value) ? getRule(op) : OpRule();
@@ -32,15 +45,21 @@ void LossTerms::takeApart(Value loss) {
                     return input == learning.front() || isSingle(input);
                   });
 
-    if (adds || joins) {
+    bool splits =
+        (adds || joins) && llvm::all_of(op.getInputs(), [&](Value input) {
+          return !hasHandles || hasHandle(input) || !trains(input);
+        });
+
+    if (splits) {
       for (Value input : llvm::reverse(op.getInputs()))
         pending.push_back({loss, input, 0, op});
       if (std::optional<double> number = op.getNumber("other"))
         terms.push_back({loss, nullptr, *number, op});
     } else if (weighs) {
-      pending.push_back({loss, learning.front(), 0, term.sum});
+      pending.push_back({loss, learning.front(), 0, term.sum, term.chain});
     } else if (passesOn && op.getInputs().size() == 1) {
-      pending.push_back({loss, op.getInputs().front(), 0, term.sum});
+      pending.push_back(
+          {loss, op.getInputs().front(), 0, term.sum, term.chain});
     } else {
       terms.push_back(term);
     }
@@ -48,6 +67,9 @@ void LossTerms::takeApart(Value loss) {
 }
 
 LossTerms::LossTerms(Facts &facts) {
+  hasHandles = llvm::any_of(facts.getOps<NameOp>(), [](NameOp name) {
+    return name.getHandle().has_value();
+  });
   SmallVector<Value> parameters;
   for (ParameterOp parameter : facts.getOps<ParameterOp>())
     if (!parameter.getFrozen())

@@ -44,3 +44,41 @@ Frame sb::getCallerFrame(Location location) {
       return frame;
   return frames.empty() ? Frame() : frames.front();
 }
+
+bool sb::isTraced(Location location) {
+  return llvm::any_of(getFrames(location), std::mem_fn(&Frame::isGraph));
+}
+
+bool sb::hasSourceLine(Location location) {
+  for (const Frame &frame : getFrames(location))
+    if (!frame.isPyTorch() || frame.isGraph())
+      return !frame.isGraph();
+  return true;
+}
+
+static Location toLocation(MLIRContext *context, ArrayRef<Frame> frames) {
+  SmallVector<Location> each =
+      llvm::map_to_vector(frames, [&](const Frame &at) -> Location {
+        return NameLoc::get(StringAttr::get(context, at.function),
+                            FileLineColRange::get(context, at.file, at.line,
+                                                  at.column, at.endLine,
+                                                  at.endColumn));
+      });
+  if (each.size() < 2)
+    return each.empty() ? UnknownLoc::get(context) : each.front();
+  return CallSiteLoc::get(each.front(), ArrayRef(each).drop_front());
+}
+
+Location sb::getTracedOp(Location location) {
+  if (!isTraced(location) || !hasSourceLine(location))
+    return location;
+  return toLocation(location.getContext(),
+                    ArrayRef<Frame>(getFrames(location))
+                        .take_until(std::mem_fn(&Frame::isGraph)));
+}
+
+Location sb::getGraphCall(Location location) {
+  return toLocation(location.getContext(),
+                    ArrayRef<Frame>(getFrames(location))
+                        .drop_until(std::mem_fn(&Frame::isGraph)));
+}

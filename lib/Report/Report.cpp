@@ -17,19 +17,18 @@ Status Report::getStatus() const {
   return count(Level::Check) ? Status::Checks : Status::Clean;
 }
 
-void Report::tidy() {
+void sb::makeRelative(Span &span) {
   llvm::SmallString<128> here;
-  if (!llvm::sys::fs::real_path(".", here)) {
-    here += "/";
-    auto shorten = [&](Span &span) {
-      if (StringRef(span.file).starts_with(here))
-        span.file.erase(0, here.size());
-    };
-    for (Finding &finding : findings) {
-      shorten(finding.location);
-      for (Related &place : finding.related)
-        shorten(place.span);
-    }
+  if (!llvm::sys::fs::real_path(".", here) &&
+      StringRef(span.file).starts_with(here += "/"))
+    span.file.erase(0, here.size());
+}
+
+void Report::tidy() {
+  for (Finding &finding : findings) {
+    makeRelative(finding.location);
+    for (Related &place : finding.related)
+      makeRelative(place.span);
   }
   llvm::sort(findings, [](const Finding &left, const Finding &right) {
     return std::tie(left.level, left.location, left.kind, left.parameters) <

@@ -152,7 +152,8 @@ void sb::printFindings(const Report &report, llvm::raw_ostream &stream) {
   stream << report.table;
   printWithoutSummary(report.findings, stream);
   // "Nothing found" would mislead where nothing was looked at.
-  if (report.errors.empty() || report.steps || !report.findings.empty())
+  if (report.hasSummary &&
+      (report.errors.empty() || report.steps || !report.findings.empty()))
     printSummary(report, stream);
 }
 

@@ -31,6 +31,7 @@ static void addChecks(mlir::OpPassManager &manager, bool notes) {
   manager.addPass(createDetectDeadLossTerms({.notes = notes}));
   manager.addPass(createDetectBatchMixing({.notes = notes}));
   manager.addPass(createDetectFutureLeaks({.notes = notes}));
+  manager.addPass(createDetectFlowMismatches({.notes = notes}));
 }
 
 namespace {

@@ -100,3 +100,16 @@ CutWording sb::describe(const CutPath &path) {
   return say("`{0}` has no derivative for this input",
              "compute it with differentiable ops");
 }
+
+CutWording sb::describeTracerCut(AtenOp forward) {
+  return {
+      formatv(
+          "the tracer detached the result that `{0}` saves for its derivative",
+          forward.getCallee().split('.').first.ltrim('_')),
+      "call `sbopt.restore_gradient_flow(graph)` right after tracing"};
+}
+
+std::string sb::describeGraphCall(Location location) {
+  return hasSourceLine(location) ? "the graph is traced here"
+                                 : "the graph is called here";
+}

@@ -16,6 +16,12 @@ struct CutWording {
 
 CutWording describe(const CutPath &path);
 
+/// For a result that autograd saved, and that a tracer therefore detached.
+CutWording describeTracerCut(AtenOp forward);
+
+/// What to say at `getGraphCall(location)`.
+std::string describeGraphCall(Location location);
+
 } // namespace sb
 
 #endif

@@ -62,7 +62,7 @@ class Capture:
     """A parsed capture, or the reason why there is none."""
 
     def __init__(self, handle: int) -> None:
-        self._handle = handle
+        self._handle = self._as_parameter_ = handle
         weakref.finalize(self, _library().sbCaptureDestroy, handle)
 
     @classmethod

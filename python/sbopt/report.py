@@ -103,6 +103,9 @@ class Report:
         """Writes the capture, as `sb capture` does."""
         save_capture(self._filled()[0], os.fspath(path))
 
+    def __repr__(self) -> str:
+        return str(self) if self._parts else "<report, not ready>"
+
     def __str__(self) -> str:
         outcome = self._filled()[1]
         return (outcome.findings + outcome.errors).rstrip()

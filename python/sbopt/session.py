@@ -35,7 +35,10 @@ class Session:
 
         if torch.__version__ < _OLDEST_TORCH:
             self.fail(f"sbopt needs PyTorch 2.11 or newer, and this is {torch.__version__}")
-            return
+        else:
+            self._watch(watched)
+
+    def _watch(self, watched: Iterable[object]) -> None:
         from sbopt.recorder import Recorder
 
         self._recorder = Recorder(self._steps, self._interrupt if self._stop else None)
@@ -72,8 +75,10 @@ class Session:
         return capture
 
     def check(self, capture: native.Capture, *, notes: bool) -> native.Outcome:
-        outcome = capture.check(notes=notes)
+        return self.add_errors(capture.check(notes=notes), replace=not capture.error)
+
+    def add_errors(self, outcome: native.Outcome, *, replace: bool = False) -> native.Outcome:
         # That no step was seen needs no saying once the reason is known.
         for index, error in enumerate(self._errors):
-            outcome.add_error(error, replace=index == 0 and not capture.error)
+            outcome.add_error(error, replace=replace and index == 0)
         return outcome

@@ -19,7 +19,12 @@ struct LossTerm {
   double number = 0;
   /// The op that adds the term to the others; null if it is the only one.
   AtenOp sum;
+  /// From the summand as it is added, through its weights, to `value`.
+  SmallVector<Value, 2> chain;
 };
+
+/// The `sb.name` of a value, or null.
+NameOp findName(Value value);
 
 class LossTerms {
 public:
@@ -37,6 +42,8 @@ private:
 
   std::vector<LossTerm> terms;
   DenseSet<Value> training;
+  /// The frontend can compute some values again, and terms have to be such.
+  bool hasHandles = false;
 };
 
 } // namespace sb

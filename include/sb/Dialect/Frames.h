@@ -33,6 +33,16 @@ SmallVector<Frame> getFrames(Location location);
 /// The innermost frame outside PyTorch, or else the innermost, or an empty one.
 Frame getCallerFrame(Location location);
 
+/// Whether the op belongs to a traced graph, and whether it is known where the
+/// user wrote it, as it always is outside one.
+bool isTraced(Location location);
+bool hasSourceLine(Location location);
+
+/// The frames inside the graph's, if they hold a source line; else all of them.
+Location getTracedOp(Location location);
+/// The frames outside it, or an unknown location outside a graph.
+Location getGraphCall(Location location);
+
 } // namespace sb
 
 #endif

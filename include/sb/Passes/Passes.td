@@ -93,12 +93,33 @@ def DetectFutureLeaks : Sb_Check<"detect-future-leaks"> {
   let summary = "future-leak: a next-token model can see later positions";
 }
 
+def DetectFlowMismatches : Sb_Check<"detect-flow-mismatches"> {
+  let summary = "flow-mismatch: a tracer cut a second derivative that the loss needs";
+}
+
+def CompareGradFlow : Sb_Pass<"compare-grad-flow"> {
+  let summary = "flow-mismatch: gradient flow differs from that of an eager capture";
+  let options = [
+    Option<"baseline", "baseline", "std::string", "", "The eager capture">,
+    Option<"failOn", "fail-on", "::sb::FailOn", "::sb::FailOn::Never",
+           "Fail the pipeline on a finding of this level or worse",
+           "::sb::getFailOnValues()">
+  ];
+}
+
 //===----------------------------------------------------------------------===//
 // Facts
 //===----------------------------------------------------------------------===//
 
 def PrintParamFlow : Sb_Pass<"print-param-flow"> {
   let summary = "Print what gradient each parameter gets, and where it is cut";
+}
+
+def PrintGradFlow : Sb_Pass<"print-grad-flow"> {
+  let summary = "Print which parameters each term of the loss trains";
+  let options = [
+    Option<"why", "why", "std::string", "", "Also print this parameter's paths">
+  ];
 }
 
 def PrintGradientState : Sb_Pass<"print-gradient-state"> {

@@ -12,6 +12,9 @@ namespace sb {
 /// The exit statuses of `sb`.
 enum class Status : uint8_t { Clean, Bugs, Checks, Incomplete };
 
+/// Shortens a path under the working directory.
+void makeRelative(Span &span);
+
 struct Report {
   std::vector<Finding> findings;
   unsigned steps = 0;
@@ -24,6 +27,8 @@ struct Report {
   /// What a command adds: text that leads the report, and more JSON fields.
   std::string table;
   llvm::json::Object details;
+  /// False where nothing was looked for.
+  bool hasSummary = true;
 
   unsigned count(Level level) const;
   Status getStatus() const;

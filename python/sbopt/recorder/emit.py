@@ -124,8 +124,11 @@ class Emitter:
         if facts["no_grad"]:
             text += f" no_grad({self._locations.of(facts['no_grad'])})"
         text += self._scope(facts["module"], with_mode=True) + self._attributes(
-            call=None if facts["part"] or facts["call"] == name.lstrip("_") else facts["call"],
             writes=None if signature.writes_by_name else signature.writes,
+            call=None
+            if facts["part"]
+            or facts["call"] in (name.lstrip("_"), signature.callee, f"{name}.default")
+            else facts["call"],
             observed=facts.get("observed"),
         )
         self._finish(node, f"{text} : ({_types(inputs)}) -> ({_types(node.results)})")

@@ -19,7 +19,7 @@ _recordings: list[State] = []
 def install(state: State, hooks: Hooks) -> None:
     _recordings.append(state)
     hooks.callback(_recordings.clear)
-    hooks.replace(torch.autograd.Function, "apply", classmethod(_apply))
+    hooks.replace(torch.autograd.Function, "apply", classmethod(apply))
 
 
 def mark_reentrant(autograd_node: Any) -> None:
@@ -28,13 +28,13 @@ def mark_reentrant(autograd_node: Any) -> None:
         node.facts["reentrant"] = True
 
 
-def _apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-    apply = _APPLY.__get__(None, cls)
+def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    call = _APPLY.__get__(None, cls)
     if not _recordings or not _recordings[0].is_watching:
-        return apply(*args, **kwargs)
+        return call(*args, **kwargs)
     state = _recordings[0]
     with state.setting(in_function=True, no_grad=state.no_grad):
-        result = apply(*args, **kwargs)
+        result = call(*args, **kwargs)
     inputs = [a for a in (*args, *kwargs.values()) if isinstance(a, torch.Tensor)]
     state.record(_record, state, cls, inputs, list(tensors_in(result)))
     return result

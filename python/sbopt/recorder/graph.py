@@ -99,6 +99,8 @@ class Leaf:
     value: Value
     is_module_parameter: bool
     name: str | None = None
+    # A name that the caller insists on.
+    given_name: str | None = None
     # Something means to update it: an optimizer, or a loop written by hand.
     is_updated: bool = False
     # How many steps have found it on a module without being one of its parameters.

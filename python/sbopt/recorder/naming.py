@@ -45,11 +45,14 @@ def _is_in_play(leaf: Leaf | None) -> bool:
 class Names:
     """Names are those of `named_parameters()`. With several models, each has a prefix."""
 
-    def __init__(self, records: list[ModuleRecord], leaves: Iterable[Leaf], sources: Sources):
+    def __init__(self, records: list[ModuleRecord], leaves: list[Leaf], sources: Sources):
         self._sources, self._unique = sources, _Unique()
         self.modules: dict[ModuleRecord, Declared] = {}
         self.tensors: dict[Value, str] = {}
         self._children: dict[ModuleRecord | None, list[ModuleRecord]] = {}
+        for leaf in leaves:
+            if leaf.given_name:
+                self.tensors[leaf.value] = self._unique.claim(leaf.given_name)
         weights: Counter[ModuleRecord] = Counter()
         running = set()
         for record in records:

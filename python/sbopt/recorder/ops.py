@@ -28,6 +28,7 @@ class Ops(private.DispatchMode):
         self._early_runs: Counter[Stack] = Counter()
         self.on_gradient_write: Callable[[Leaf], None] = lambda leaf: None
         self.on_forward: Callable[[], None] = lambda: None
+        self.on_results: Callable[[Node, list[torch.Tensor]], None] | None = None
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -59,15 +60,17 @@ class Ops(private.DispatchMode):
             return
         elif signature.writes or next(tensors_in(result), None) is not None:
             outputs = list(tensors_in(result))
-            self._note_sequences(self._add(signature, args, kwargs, outputs), args, kwargs, outputs)
+            self._note_results(self._add(signature, args, kwargs, outputs), args, kwargs, outputs)
 
-    def _note_sequences(
+    def _note_results(
         self,
         node: Node,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         outputs: list[torch.Tensor],
     ) -> None:
+        if self.on_results:
+            self.on_results(node, outputs)
         signature = node.facts.get("signature")
         if signature and not node.facts["no_grad"] and not signature.is_view:
             ordered = [argument for _, _, argument in signature.bind(args, kwargs)]
@@ -221,7 +224,7 @@ class Ops(private.DispatchMode):
             # Dropout in eval mode returns its input, which has to stay what it is.
             if not part.memory.owner or part.node.kind == "op":
                 state.tensors.bind(output, value)
-        self._note_sequences(node, args, match[1], outputs)
+        self._note_results(node, args, match[1], outputs)
         if state.module or not all(value.is_data for value in node.operands):
             self._note_model_op(node, any(v.tracked for v in node.results), writes=False)
 

@@ -1,5 +1,6 @@
 """Every use of PyTorch's private API, so that a new version breaks this file alone."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from types import CodeType, FrameType
@@ -10,6 +11,7 @@ import torch.fx
 import torch.utils._python_dispatch as python_dispatch
 import torch.utils.checkpoint
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 _C: Any = torch._C
 
@@ -23,6 +25,7 @@ MAKE_FX_MODULE = "torch.fx.experimental.proxy_tensor"
 ENGINE = (torch.autograd, "_engine_run_backward")
 MODULE_CALL = (torch.nn.Module, "_call_impl")
 SWAP_TENSORS = (torch._C, "_swap_tensor_impl")
+GRAPH_CALL = (torch.fx.graph_module._WrappedCall, "__call__")
 RECOMPUTATION = torch.utils.checkpoint._recomputation_hook
 
 
@@ -87,6 +90,30 @@ def make_fx_tracer() -> type:
     from torch.fx.experimental.proxy_tensor import _MakefxTracer
 
     return _MakefxTracer
+
+
+def inductor_config() -> Any:
+    from torch._inductor import config
+
+    return config
+
+
+map_leaves = pytree.tree_map_only
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
+    return map_leaves(torch.Tensor, function, tree)
+
+
+def list_tensors(tree: Any) -> list[torch.Tensor]:
+    """Those in containers and dataclasses too."""
+    tensors = []
+    for leaf in pytree.tree_leaves(tree):
+        if isinstance(leaf, torch.Tensor):
+            tensors.append(leaf)
+        elif dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
+            tensors += list_tensors([getattr(leaf, f.name) for f in dataclasses.fields(leaf)])
+    return tensors
 
 
 def is_graph_code(code: CodeType) -> bool:

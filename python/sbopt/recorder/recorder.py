@@ -28,7 +28,7 @@ from sbopt.recorder.stacks import Stack
 from sbopt.recorder.state import Hooks, State
 from sbopt.recorder.steps import Steps
 from sbopt.recorder.terms import TermNames
-from sbopt.recorder.traces import Traces
+from sbopt.recorder.traces import Origins, Traces
 
 _installed: list["Recorder"] = []
 
@@ -43,7 +43,9 @@ os.register_at_fork(after_in_child=_leave_child_alone)
 
 
 class Recorder:
-    def __init__(self, steps: int, stop: Callable[[], None] | None) -> None:
+    def __init__(
+        self, steps: int, stop: Callable[[], None] | None, origins: Origins | None = None
+    ) -> None:
         """`stop` is called wherever the program could be ended, once enough was seen."""
         self._stop = stop
         self._hooks = Hooks()
@@ -53,8 +55,9 @@ class Recorder:
         gradients = self._gradients = Gradients(state)
         self._steps = Steps(state, gradients, steps)
         self._sequences = Sequences(state)
-        self._traces, self._terms = Traces(state), TermNames(state)
-        ops = state.dispatch_mode = Ops(state, self._host, self._sequences)
+        self._origins, self._terms = origins or Origins(), TermNames(state)
+        self._traces = Traces(state.stacks, self._origins, state.suspended)
+        ops = self._ops = state.dispatch_mode = Ops(state, self._host, self._sequences)
         calls = self._calls = state.function_mode = Calls(state, ops, self._host, gradients)
 
         ops.on_gradient_write = self._steps.note_gradient_write
@@ -183,7 +186,7 @@ class Recorder:
         names = Names(self._models.records, leaves, sources)
         members = (value for record in names.modules for value in record.tensors.values())
         nodes = state.graph.collect(value.node for value in members if value.leaf)
-        self._traces.locate(nodes)
+        self._origins.locate(nodes)
         return Emitter(names, sources).emit(self._terms.name(nodes, sources))
 
 

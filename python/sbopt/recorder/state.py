@@ -121,6 +121,14 @@ class State:
 
         return resume
 
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        resume = self.suspend() if self.is_watching else lambda: None
+        try:
+            yield
+        finally:
+            resume()
+
 
 class Hooks(contextlib.ExitStack):
     """Changes to PyTorch that are undone together."""

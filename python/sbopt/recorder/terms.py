@@ -62,6 +62,16 @@ def _find_variable(parent: ast.AST, child: ast.AST) -> str | None:
     return None
 
 
+def _is_returned(variable: str, enclosing: list[ast.AST]) -> bool:
+    function = next((node for node in enclosing if isinstance(node, ast.FunctionDef)), None)
+    return function is not None and any(
+        isinstance(node, ast.Return)
+        and isinstance(node.value, ast.Name)
+        and node.value.id == variable
+        for node in ast.walk(function)
+    )
+
+
 def _spell_expression(expression: ast.AST) -> str:
     expression = copy.deepcopy(expression)
     # A list of numbers in the source may be data, which a capture does not hold.
@@ -91,30 +101,35 @@ def _read_name(sources: Sources, stack: Stack) -> tuple[str, bool] | None:
             variable = next((_spell_target(t) for t, item in pairs if item is node), None)
         else:
             variable = _find_variable(parent, node)
-        if variable:
+        # What a function returns is better known by what its caller makes of it.
+        if variable and not _is_returned(variable, [parent for parent, _ in above]):
             return variable, False
-        if not isinstance(parent, ast.Return | ast.Lambda):
+        if not variable and not isinstance(parent, ast.Return | ast.Lambda):
             break
-        return (_spell_expression(expression), True) if expression else None
+    return (_spell_expression(expression), True) if expression else None
+
+
+def find_keyed() -> Iterator[tuple[str, torch.Tensor]]:
+    """The single numbers in dicts. A dict that a loop fills has keys that only the run knows."""
+    for path, thing in running_variables():
+        key = path.partition(".")[2]
+        if key and not key.isdecimal() and type(thing) is torch.Tensor and thing.numel() == 1:
+            yield key, thing
 
 
 class TermNames:
     def __init__(self, state: State) -> None:
         self._state = state
         self._searches = 0
-        self._keys: dict[Value, str] = {}
+        self.keys: dict[Value, str] = {}
         # The numbers, from 1 up, by which the caller can compute values again.
         self.handles: dict[Value, int] = {}
 
     def note_keys(self) -> None:
-        """A dict that is filled in a loop has keys that only the run knows."""
         self._searches += 1
-        for path, thing in running_variables() if self._searches <= _SEARCHES else ():
-            key = path.partition(".")[2]
-            if key and not key.isdecimal() and issubclass(type(thing), torch.Tensor):
-                value = self._state.tensors.peek(thing)  # type: ignore[arg-type]
-                if value and _is_single(value):
-                    self._keys.setdefault(value, key)
+        for key, tensor in find_keyed() if self._searches <= _SEARCHES else ():
+            if value := self._state.tensors.peek(tensor):
+                self.keys.setdefault(value, key)
 
     def name(self, nodes: list[Node], sources: Sources) -> list[Node]:
         """The nodes, with an `sb.name` right after each value that has one."""
@@ -124,7 +139,7 @@ class TermNames:
         for node in nodes:
             named.append(node)
             for value in (value for value in node.results if value in wanted and value.type):
-                key = self._keys.get(value)
+                key = self.keys.get(value)
                 found = (key, False) if key else read_name(node.stack)
                 if found or value in self.handles:
                     text, expression = found or ("", True)

@@ -3,6 +3,8 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
@@ -11,8 +13,8 @@ from torch import fx
 from sbopt.imports import AfterImport
 from sbopt.recorder import private
 from sbopt.recorder.graph import Node
-from sbopt.recorder.stacks import Position, Stack, position_of
-from sbopt.recorder.state import Hooks, State
+from sbopt.recorder.stacks import Position, Stack, Stacks, position_of
+from sbopt.recorder.state import Hooks
 
 # A node's metadata survives most rewrites of its graph, and a number in it can be copied and saved.
 _KEY = "sbopt_origin"
@@ -20,13 +22,60 @@ _keys = itertools.count()
 _GRAPH = Position("forward", "<graph>", 0)
 
 
-class Traces:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._tracing_call: Stack | None = None
-        # For each traced node, its stack and that of the tracing call, in which it ends.
-        self._origins: dict[int, tuple[Stack, Stack]] = {}
+@dataclass
+class _Trace:
+    call: Stack
+    # What was traced, unless PyTorch did it for purposes of its own.
+    source: Callable[..., Any] | None
+
+
+class Origins:
+    """Where the nodes of graphs were traced from."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[int, tuple[Stack, _Trace]] = {}
         self._lines: dict[int, tuple[CodeType, dict[int, int]]] = {}
+
+    def add_node(self, node: fx.Node, stack: Stack, trace: _Trace) -> None:
+        node.meta[_KEY] = key = next(_keys)
+        self._nodes[key] = stack, trace
+
+    def add_code(self, graph: fx.GraphModule) -> None:
+        code = type(graph).forward.__code__
+        nodes = private.nodes_by_line(graph).items()
+        self._lines[id(code)] = code, {line: node.meta.get(_KEY, -1) for line, node in nodes}
+
+    def find_source(self, graph: fx.GraphModule) -> Callable[..., Any] | None:
+        origins = (self._nodes.get(node.meta.get(_KEY, -1)) for node in graph.graph.nodes)
+        return next((origin[1].source for origin in origins if origin), None)
+
+    def _rewrite(self, stack: Stack) -> Stack:
+        """include/sb/Dialect/Frames.h has the order of the frames."""
+        for index, frame in enumerate(stack.frames):
+            if not isinstance(frame, Position) and private.is_graph_code(frame[0]):
+                _, lines = self._lines.get(id(frame[0]), (None, {}))
+                origin = self._nodes.get(lines.get(position_of(frame).line, -1))
+                inner, outer = stack.frames[:index], stack.frames[index + 1 :]
+                if origin:
+                    outer = origin[1].call.frames
+                    traced = origin[0].frames[: len(origin[0].frames) - len(outer)]
+                    # make_fx calls the function through a lambda that it makes from text.
+                    inner += [at for at in traced if position_of(at).file != "<string>"]
+                return Stack([*inner, _GRAPH, *outer])
+        return stack
+
+    def locate(self, nodes: Iterable[Node]) -> None:
+        rewrite = functools.cache(self._rewrite)
+        for node in nodes:
+            node.stack = rewrite(node.stack)
+
+
+class Traces:
+    def __init__(
+        self, stacks: Stacks, origins: Origins, pause: Callable[[], AbstractContextManager[object]]
+    ) -> None:
+        self._stacks, self._origins, self._pause = stacks, origins, pause
+        self._running: _Trace | None = None
 
     def install(self, hooks: Hooks) -> None:
         def wrap_make_fx() -> None:
@@ -37,48 +86,27 @@ class Traces:
         hooks.wrap(fx.Graph, "create_node", self._create_node)
         hooks.wrap(fx.GraphModule, "recompile", self._recompile)
 
-    def _trace(self, trace: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        state = self._state
-        if not state.is_watching:
-            return trace(*args, **kwargs)
-        self._tracing_call, resume = state.stacks.capture(), state.suspend()
+    def _trace(self, trace: Callable[..., Any], tracer: object, /, *args: Any, **kw: Any) -> Any:
+        if self._running:
+            return trace(tracer, *args, **kw)
+        call = self._stacks.capture()
+        files = (position_of(frame).file for frame in call.frames)
+        caller = next((file for file in files if "/torch/fx/" not in file), "")
+        source = args[0] if args and "-packages/torch/" not in caller else None
+        self._running = _Trace(call, source)
         try:
-            return trace(*args, **kwargs)
+            with self._pause():
+                return trace(tracer, *args, **kw)
         finally:
-            self._tracing_call = None
-            resume()
+            self._running = None
 
     def _create_node(self, create: Callable[..., fx.Node], /, *args: Any, **kw: Any) -> fx.Node:
         node = create(*args, **kw)
-        if self._tracing_call:
-            node.meta[_KEY] = key = next(_keys)
-            self._origins[key] = self._state.stacks.capture(), self._tracing_call
+        if self._running:
+            self._origins.add_node(node, self._stacks.capture(), self._running)
         return node
 
     def _recompile(self, recompile: Callable[..., Any], graph: fx.GraphModule) -> Any:
         result = recompile(graph)
-        self._state.record(self._note_lines, graph)
+        self._origins.add_code(graph)
         return result
-
-    def _note_lines(self, graph: fx.GraphModule) -> None:
-        code = type(graph).forward.__code__
-        nodes = private.nodes_by_line(graph).items()
-        self._lines[id(code)] = code, {line: node.meta.get(_KEY, -1) for line, node in nodes}
-
-    def _rewrite(self, stack: Stack) -> Stack:
-        """include/sb/Dialect/Frames.h has the order of the frames."""
-        for index, frame in enumerate(stack.frames):
-            if not isinstance(frame, Position) and private.is_graph_code(frame[0]):
-                _, lines = self._lines.get(id(frame[0]), (None, {}))
-                origin = self._origins.get(lines.get(position_of(frame).line, -1))
-                inner, outer = stack.frames[:index], stack.frames[index + 1 :]
-                if origin:
-                    outer = origin[1].frames
-                    inner += origin[0].frames[: len(origin[0].frames) - len(outer)]
-                return Stack([*inner, _GRAPH, *outer])
-        return stack
-
-    def locate(self, nodes: Iterable[Node]) -> None:
-        rewrite = functools.cache(self._rewrite)
-        for node in nodes:
-            node.stack = rewrite(node.stack)

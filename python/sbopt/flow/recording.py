@@ -1,0 +1,96 @@
+"""Records one run of one side, with a sketch of every result so that the sides can be lined up."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+
+from sbopt import native
+from sbopt.recorder import Recorder
+from sbopt.recorder.graph import Node
+from sbopt.recorder.stacks import Stack
+from sbopt.recorder.tensors import is_plain
+from sbopt.recorder.traces import Origins
+
+_T = TypeVar("_T")
+_GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
+_FROM_FINE_TO_COARSE = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+
+
+def _sketch(tensor: torch.Tensor) -> list[float]:
+    """The norm, and a sum with weights that never repeat, so that order counts."""
+    if not is_plain(tensor):
+        return [0.0, 0.0]
+    values = tensor.detach().flatten().double().nan_to_num(0.37, 0.73, -0.73)
+    angles = torch.arange(len(values), dtype=torch.float64, device=values.device) * _GOLDEN_ANGLE
+    return [values.norm().item(), (values @ angles.cos()).item() / math.sqrt(len(values))]
+
+
+class Recording(Recorder):
+    """Code under `torch.compile` runs eagerly here, which shows its graph."""
+
+    def __init__(self, parameters: Mapping[str, torch.Tensor], origins: Origins | None) -> None:
+        super().__init__(1, None, origins)
+        self._parameters = parameters
+        self._dtypes: set[torch.dtype] = set()
+        self._ops.on_results = self._observe_results
+        self._state.graph.training = True
+        self.paused = self._state.suspended
+
+    @property
+    def coarsest_dtype(self) -> torch.dtype:
+        found = [dtype for dtype in _FROM_FINE_TO_COARSE if dtype in self._dtypes]
+        return found[-1] if found else torch.float32
+
+    def _observe_results(self, node: Node, outputs: list[torch.Tensor]) -> None:
+        if node.kind == "op" and "empty" not in node.facts["signature"].callee:
+            sketch = [number for output in outputs for number in _sketch(output)]
+            node.facts["observed"] = {"sketch": sketch}
+        if any(operand.tracked for operand in node.operands):
+            self._dtypes.update(output.dtype for output in outputs)
+
+    def call(self, outer: Stack, function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+        """The stacks of the function's ops end in `outer`."""
+        stacks = self._state.stacks
+        before, stacks.replayed = stacks.replayed, (Recording.call.__code__, outer)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            stacks.replayed = before
+
+    def __enter__(self) -> None:
+        self.install(())
+        self._state.run(self._declare_parameters)
+
+    def _declare_parameters(self) -> None:
+        for name, tensor in self._parameters.items():
+            leaf = self._state.tensors.leaf_of(tensor, Stack([]))
+            leaf.is_updated, leaf.given_name = True, name
+            self._state.graph.keep(leaf.value.node)
+
+    def __exit__(self, *exception: object) -> None:
+        self._text = self.finish()
+
+    def add_term(self, name: str, tensor: torch.Tensor, stack: Stack) -> None:
+        state = self._state
+        value = state.run(state.tensors.read, tensor, stack)
+        state.graph.add_event("name", stack, [value], text=name, expression=False, handle=None)
+        state.graph.add_event("output", stack, [value])
+
+    def add_loss(self, tensor: torch.Tensor, stack: Stack) -> None:
+        state = self._state
+        roots = [state.run(state.tensors.read, tensor, stack)]
+        facts = {"groups": (roots, [], []), "create_graph": False, "hooked": False}
+        state.graph.add_event("backward", stack, roots, **facts)
+
+    def add_handle(self, tensor: torch.Tensor, handle: int, key: str | None) -> None:
+        if value := self._state.run(self._state.tensors.peek, tensor):
+            self._terms.handles[value] = handle
+            if key:
+                self._terms.keys[value] = key
+
+    def capture(self) -> native.Capture:
+        if self._text is None:
+            raise RuntimeError(self.failure)
+        return native.Capture.parse(self._text)
