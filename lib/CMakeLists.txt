@@ -60,3 +60,4 @@ set_property(TARGET sbopt PROPERTY LINK_DEPENDS ${exports})
 
 add_subdirectory(Import)
 add_subdirectory(Numerics)
+add_subdirectory(Probe)

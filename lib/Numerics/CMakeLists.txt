@@ -10,5 +10,3 @@ sb_library(SbNumerics
 
 target_sources(sbopt PRIVATE ViewApi.cpp)
 target_link_libraries(sbopt PRIVATE SbNumerics)
-
-add_subdirectory(../Probe ../Probe)

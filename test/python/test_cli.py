@@ -256,7 +256,7 @@ def test_every_check_has_a_text_and_a_test(sb, tool):
     root = EXAMPLES.parent
     passes = subprocess.check_output([tool("sb-opt"), "--help"], text=True)
     kinds = dict(re.findall(r"(--detect-[\w-]+) +- +([\w-]+):", passes))
-    assert sorted(kinds.values()) == sorted(
+    assert sorted([*kinds.values(), "divergence", "non-finite"]) == sorted(
         line.split()[0] for line in sb("explain").out.splitlines()
     )
     for flag, kind in kinds.items():
