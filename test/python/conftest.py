@@ -16,6 +16,10 @@ from sbopt import cli
 
 # OpenMP's threads do not survive a fork.
 torch.set_num_threads(1)
+# Nor do autograd's, which it starts for the make-believe GPU that tracing leaves behind, unless
+# it has already run.
+if not torch.cuda.device_count():
+    torch.ones(1, requires_grad=True).backward()
 
 PRELUDE = (
     "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ntorch.manual_seed(0)\n"

@@ -15,7 +15,7 @@ from sbopt.native_flow import Comparison
 from sbopt.recorder import private
 from sbopt.recorder.stacks import Stack
 from sbopt.recorder.traces import Origins
-from sbopt.tensor_views import view_of
+from sbopt.tensor_views import code_of, view_of
 
 _NOISE_RUNS = 2
 # By parameter, and under "" the term's value.
@@ -102,7 +102,7 @@ def measure(
     terms = _record(eager, left)
     draws = state.has_drawn and private.COMPILER_MODULE in sys.modules
     dtype = left.coarsest_dtype
-    comparison.begin_batch(view_of(torch.zeros(1, dtype=dtype)).dtype, *vars(tolerances).values())
+    comparison.begin_batch(code_of(dtype), *vars(tolerances).values())
     wanted = [name for name, tensor in eager.parameters.items() if tensor.requires_grad]
 
     def attempt(action: Callable[[], object]) -> str:
