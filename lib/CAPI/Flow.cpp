@@ -110,6 +110,7 @@ bool sbComparisonEndBatch(SbComparison *comparison, SbCapture *eager,
       if (getObserved(op, "sketch"))
         op->removeDiscardableAttr(observedAttrName);
     });
+  result.parameters.merge(comparison->batch->getParameters());
   return result.addBatch(left, right, comparison->batch->judge(), error);
 }
 

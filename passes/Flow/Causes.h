@@ -17,6 +17,9 @@ struct Cause {
   /// Causes with one repair have the same group, and make one finding.
   std::optional<Location> group;
   bool byTracer = false;
+  /// If `location` is that of a derivative, the op that it is the derivative
+  /// of.
+  std::optional<Location> forward;
 };
 
 struct Sides {

@@ -96,6 +96,7 @@ SmallVector<Cause> Explainer::explainValue(const TermComparison &term,
   // A gradient's value changes with the paths that it takes.
   SmallVector<Cause> causes = findAddedCuts(sides, term.name, Toward::AnyLeaf);
   llvm::append_range(causes, findErasedCuts(sides, term.name, Toward::AnyLeaf));
+  parting->location = parting->forward.value_or(parting->location);
   if (causes.empty())
     causes = {findErasedFunction(sides, term.name).value_or(*parting)};
   return causes;
@@ -211,7 +212,8 @@ explain(Facts &eager, Facts &compiled,
 bool FlowComparison::addBatch(Facts &eager, Facts &compiled,
                               std::vector<TermComparison> measured,
                               StringRef error) {
-  parameters = getNames(eager.get<TermFlow>());
+  if (parameters.empty())
+    parameters = getNames(eager.get<TermFlow>());
   std::vector<Finding> found =
       error.empty() ? explain(eager, compiled, measured)
                     : Explainer(eager, compiled).explainError(error);

@@ -139,6 +139,15 @@ std::vector<TermComparison> FlowMeasurements::judge() const {
   return results;
 }
 
+Names FlowMeasurements::getParameters() const {
+  Names names;
+  for (const Term &term : terms)
+    for (const auto &[name, entry] : term.entries)
+      if (!name.empty())
+        names.insert(name);
+  return names;
+}
+
 std::string FlowMeasurements::checkBaseline() const {
   for (const Term &term : terms)
     for (const auto &[name, entry] : term.entries)

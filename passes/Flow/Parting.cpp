@@ -149,6 +149,26 @@ static std::optional<Cause> contrast(AtenOp eager, AtenOp compiled) {
                "update them in place, pass them in, or trace again"};
 }
 
+/// For `tanh_backward`, the `tanh` that made or used one of its operands.
+static std::optional<Location> findForward(Operation *derivative) {
+  auto op = dyn_cast_if_present<AtenOp>(derivative);
+  if (!op || !op.getCallee().contains("_backward"))
+    return std::nullopt;
+  StringRef name = op.getCallee().split("_backward").first;
+  auto matches = [&](Operation *other) {
+    auto aten = dyn_cast_if_present<AtenOp>(other);
+    return aten && aten.getCallee().split('.').first == name;
+  };
+  for (Value operand : op.getInputs()) {
+    if (matches(operand.getDefiningOp()))
+      return operand.getLoc();
+    for (Operation *user : operand.getUsers())
+      if (matches(user))
+        return user->getLoc();
+  }
+  return std::nullopt;
+}
+
 /// What the compiled code computed before it raised, if it did.
 static DenseSet<Value> getComputed(const Side &side, StringRef term) {
   DenseSet<Value> values = side.getInputs(side.getValues(term));
@@ -212,6 +232,7 @@ std::optional<Cause> sb::findParting(const Sides &sides, StringRef term) {
                           left ? spell(left) : "nothing more",
                           right ? spell(right) : "nothing more"),
                   fix.str()};
+  cause->forward = findForward(left);
   if (own && isTraced(own->getLoc()))
     cause->related.emplace_back(getGraphCall(own->getLoc()),
                                 describeGraphCall(own->getLoc()));

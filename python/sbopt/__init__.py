@@ -1,10 +1,16 @@
 """Finds silent bugs in PyTorch training. Importing this package does not import PyTorch."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sbopt.api import check
 from sbopt.report import Finding, FindingsError, FindingsWarning, Location, Report
+
+if TYPE_CHECKING:
+    from sbopt.fitting import compile_fitting
+    from sbopt.flow import compare_flow, restore_gradient_flow
+    from sbopt.fx import import_graph
+    from sbopt.probes import probe
 
 # What is loaded on first use, and from where.
 _LAZY = {
@@ -15,7 +21,19 @@ _LAZY = {
     "restore_gradient_flow": "sbopt.flow",
 }
 
-__all__ = ["Finding", "FindingsError", "FindingsWarning", "Location", "Report", "check"]
+__all__ = [
+    "Finding",
+    "FindingsError",
+    "FindingsWarning",
+    "Location",
+    "Report",
+    "check",
+    "compare_flow",
+    "compile_fitting",
+    "import_graph",
+    "probe",
+    "restore_gradient_flow",
+]
 
 
 def __getattr__(name: str) -> Any:

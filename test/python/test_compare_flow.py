@@ -139,6 +139,14 @@ def test_detach_that_changes_a_force():
     compare(Smoothed(torch.cos), Smoothed(cut), frame())
 
 
+def test_wrong_decomposition_of_a_derivative():
+    def middle(self, hidden):
+        return F.gelu(self.side(hidden))  # here
+
+    table = {torch.ops.aten.gelu_backward.default: lambda gradient, x, **_: gradient * x.sigmoid()}
+    compare(Potential(middle), restored(middle, decomposition_table=table), frame())
+
+
 def test_stale_buffer():
     def middle(self, hidden):
         return hidden * self.shift  # here

@@ -174,6 +174,20 @@ def test_whole_step_compiled(flow):
     assert result.report["terms"]["loss"]["compiled"] == 4
 
 
+def test_running_total_of_losses_is_no_obstacle(flow):
+    loss = LOSS + "    total = total + loss\n"
+    result = flow("--compare", setup=TRACE + RESTORE + "total = 0", loss=loss)
+    assert result.status == 0, result.err
+    assert "step 3: running" in result.err
+
+
+def test_loss_from_before_the_last_backward_is_left_out(flow):
+    loss = "    energy.backward(retain_graph=True)\n    loss = predict(force)[0]\n"
+    result = flow("--compare", setup=TRACE + RESTORE, loss=loss)
+    assert result.status == 0, result.err
+    assert f"train.py:{line_of('predict(force)')} uses a tensor" in result.err
+
+
 def test_script_that_compiles_nothing(flow):
     result = flow("--compare")
     assert result.status == 3

@@ -32,6 +32,8 @@ public:
   /// In the order in which the terms came.
   std::vector<TermComparison> judge() const;
 
+  Names getParameters() const;
+
   /// Why the baseline is of no use, or "".
   std::string checkBaseline() const;
 

@@ -79,8 +79,8 @@ class _Comparing(Session):
         watcher = self._watcher
         if watcher:
             watcher.finish()
-        if watcher and watcher.failure:
-            self.fail(watcher.failure)
+        if reason := watcher and (watcher.failure or (not watcher.batch and watcher.skipped)):
+            self.fail(str(reason))
         elif not self._errors and not self._backwards:
             self.fail("no training step was seen: the run did not call backward()")
         elif not self._errors and not (watcher and watcher.batch):

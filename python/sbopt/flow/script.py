@@ -101,6 +101,7 @@ class Watcher:
         self.batch: Batch | None = None
         self.compared = 0
         self.failure: str | None = None
+        self.skipped: str | None = None
 
     def install(self) -> None:
         hooks, self._is_installed = self._hooks, True
@@ -126,7 +127,7 @@ class Watcher:
 
     def finish(self) -> None:
         self.uninstall()
-        self._tape.is_paused = True
+        self._tape.is_stopped = True
         self._tape.clear()
         private.lift_function_mode(self._tape)
 
@@ -146,6 +147,8 @@ class Watcher:
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if self._tape.is_stopped:
+                private.lift_function_mode(self._tape)
             if not self._is_taping:
                 return function(*args, **kwargs)
             self._uses_compiler = True
@@ -194,12 +197,15 @@ class Watcher:
     def _compare(self, roots: Sequence[torch.Tensor]) -> None:
         if len(roots) != 1 or roots[0].numel() != 1:
             raise TermError("the loss is not a scalar: `backward` has to be called on one number")
-        if self._tape.gap:
-            at = position_of(self._tape.gap.frames[0])
-            raise TermError(
+        if self._tape.slot_of(roots[0]) is None and not self._tape.in_compiled_call:
+            places = list(map(position_of, (self._tape.gap or self._stacks.capture()).frames))
+            at = next((at for at in places if "-packages/" not in at.file), places[0])
+            self.skipped = (
                 f"{at.file}:{at.line} uses a tensor whose computation cannot be repeated, as from "
-                "TorchScript or an earlier step; use `sbopt.compare_flow` for this model"
+                "TorchScript or from before the last backward(); use `sbopt.compare_flow` for it"
             )
+            self._progress(f"one loss is not compared: {self.skipped}")
+            return
         leaves = [p for optimizer in self._optimizers for p in parameters_of(optimizer)]
         leaves = leaves or [t for t in find_leaves(roots) if isinstance(t, nn.Parameter)]
         parameters, models = name_parameters(leaves or find_leaves(roots), running_variables())

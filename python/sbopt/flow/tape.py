@@ -60,7 +60,7 @@ def _afresh(name: str, total: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
 class Tape(TorchFunctionMode):
     def __init__(self, stacks: Stacks) -> None:
         self._stacks = stacks
-        self.is_paused = False
+        self.is_paused = self.is_stopped = self.in_compiled_call = False
         self.clear()
 
     def clear(self) -> None:
@@ -89,15 +89,17 @@ class Tape(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if self.is_paused or func in (torch.Tensor.backward, torch.autograd.backward):
+        if (
+            self.is_paused
+            or self.is_stopped
+            or func in (torch.Tensor.backward, torch.autograd.backward)
+        ):
             return func(*args, **kwargs or {})
         return self.call(func, args, kwargs or {})
 
     def _describe(self, function: Callable[..., Any], arguments: Any) -> _Entry:
         def refer(tensor: torch.Tensor) -> Any:
             slot = self.slot_of(tensor)
-            if slot is None and tensor.grad_fn is not None:
-                self.gap = self.gap or self._stacks.capture()
             return tensor if slot is None else _Slot(slot)
 
         enabled = filter(torch.is_autocast_enabled, _DEVICES)
@@ -133,6 +135,12 @@ class Tape(TorchFunctionMode):
                 return function(*args, **kwargs)
             name = "" if is_compiled else getattr(function, "__name__", "")
             writes = _writes_first(name)
+            if any(t.grad_fn is not None and id(t) not in self._slots for t in given):
+                # Its results stay off the tape too, which matters only if the loss is one.
+                self.gap = self.gap or self._stacks.capture()
+                self.has_compiled_call |= is_compiled
+                self._slots.pop(id(given[0]) if writes else 0, None)
+                return function(*args, **kwargs)
             if writes and id(given[0]) not in self._slots:
                 if given[0].requires_grad:
                     return function(*args, **kwargs)
@@ -146,11 +154,12 @@ class Tape(TorchFunctionMode):
             entries = self._entries
             entries.append(entry)
             self.has_compiled_call |= is_compiled
-            results = []
+            results, self.in_compiled_call = [], is_compiled
             try:
                 result = function(*args, **kwargs)
                 results = private.list_tensors(result)
             finally:
+                self.in_compiled_call = False
                 if entries is self._entries and not (results or writes):
                     entries.pop()
             if entries is self._entries:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from torch import fx
+from torch import fx, jit
 
 from sbopt.imports import AfterImport
 from sbopt.recorder import private
@@ -66,8 +66,12 @@ class Origins:
 
     def locate(self, nodes: Iterable[Node]) -> None:
         rewrite = functools.cache(self._rewrite)
+        mark = functools.cache(lambda stack: stack.inside(_GRAPH))
         for node in nodes:
             node.stack = rewrite(node.stack)
+            record, _ = node.facts.get("module") or (None, None)
+            if record and issubclass(record.cls, jit.ScriptModule):
+                node.stack = mark(node.stack)
 
 
 class Traces:
