@@ -42,8 +42,8 @@ def best_times(
     return best
 
 
-def measure_peak(seconds: float) -> float:
-    """One core's float32 operations per second."""
+def load_peak() -> Callable[[], int]:
+    """A job that runs at one core's peak, and returns its count of float32 operations."""
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "peak.so")
         flags = ["-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
@@ -51,7 +51,7 @@ def measure_peak(seconds: float) -> float:
         subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library], check=True)
         burn = ctypes.CDLL(str(library)).burn
     burn.restype, burn.argtypes = ctypes.c_int64, [ctypes.c_int64]
-    return float(burn(200_000) / best_times([lambda: burn(200_000)], seconds)[0])
+    return partial(burn, 200_000)
 
 
 def by_autograd(net: nn.Module, x: Tensor, types: Tensor, graph: bool = False) -> list[Tensor]:
@@ -97,7 +97,8 @@ def main() -> None:
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    peak = measure_peak(options.seconds)
+    burn = load_peak()
+    peak = burn() / best_times([burn], options.seconds)[0]
     print(f"PyTorch {torch.__version__}, FMA peak {peak / 1e9:.1f} GFLOP/s\n")
     print("| Network | Rows | µs | Of peak | Autograd | By hand | torch.compile | Two threads |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
@@ -115,7 +116,8 @@ def main() -> None:
                 torch.compiler.reset()
                 routes.append(partial(torch.compile(by_hand, dynamic=False), net))
             jobs = [partial(route, *batch) for route in routes]
-            ours, *peers = best_times(jobs, options.seconds)
+            burning, ours, *peers = best_times([burn, *jobs], options.seconds)
+            peak = burn() / burning
             scaling = [partial(with_threads, threads, jobs[0]) for threads in (2, 1)]
             two, one = best_times(scaling, options.seconds, time.perf_counter)
             operations = 4 * rows * (inputs + 2 * width) * width

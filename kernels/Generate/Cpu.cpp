@@ -75,17 +75,25 @@ void CpuGenerator::emitStage(Kernel &kernel, const Stage &stage, Expr begin,
   int64_t stride = kernel.getStride(stage.source);
   std::string product =
       formatv("{0}_product_{1}_{2}", name, matrix.depth, stride);
+  // The input gradient is the one result that is not in the cache already.
+  Buffer target;
+  if (matrix.packed == packing.layers.front().backward.packed) {
+    target = {Array::InputGradient, stage.width};
+    product += "_out";
+  }
   if (!module.lookupSymbol(product))
-    emitProduct(module, product, block, matrix.depth, stride);
+    emitProduct(module, product, block, matrix.depth, stride, target.width);
 
   Address source = kernel.locate(stage.source, begin);
   int64_t width = packing.pad(stage.width);
   kernel.loop(0, width, block.getGroup(), [&](Expr group) {
     Expr columns = min(width - group, block.getGroup());
+    Address corner = kernel.locate(target, begin) + group;
     kernel.call(product,
                 {source.array, source.offset, kernel.get(stage.weights).array,
                  matrix.packed + group * matrix.depth, products.array,
-                 end - begin, columns / block.panel});
+                 end - begin, columns / block.panel, corner.array,
+                 corner.offset});
     kernel.loop(begin, end, 1, [&](Expr row) {
       Address sums = products + (row - begin) * block.getGroup();
       kernel.loop(0, columns, block.panel, [&](Expr column) {

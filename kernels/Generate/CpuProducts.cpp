@@ -44,17 +44,19 @@ static Exprs emitChains(Code &code, const RegisterBlock &block, Expr steps,
 }
 
 void emitProduct(Operation *module, StringRef name, const RegisterBlock &block,
-                 int64_t depth, int64_t stride) {
+                 int64_t depth, int64_t stride, int64_t targetStride) {
   Type array = getArrayType(block.element);
   Type index = mlir::IndexType::get(module->getContext());
-  Code code(module, {name.str(),
-                     Code::Kind::Private,
-                     {array, index, array, index, array, index, index}});
+  Code code(module,
+            {name.str(),
+             Code::Kind::Private,
+             {array, index, array, index, array, index, index, array, index}});
   Address left = {code.getArgument(0), code.getArgument(1)};
   Address packed = {code.getArgument(2), code.getArgument(3)};
   Address result = {code.getArgument(4)};
   Expr rows = code.getArgument(5);
   Expr panels = code.getArgument(6);
+  Address target = {code.getArgument(7), code.getArgument(8)};
   int64_t width = block.panel;
   int64_t group = block.getGroup();
 
@@ -125,6 +127,13 @@ void emitProduct(Operation *module, StringRef name, const RegisterBlock &block,
         Expr count = fewest + select(number < longer, 1, 0);
         if (isDeep)
           fetchAhead(start, panel, number, row);
+        if (targetStride)
+          code.branch(equal(start, 0), [&] {
+            Address corner = target + row * targetStride + panel * width;
+            for (int i = 0; i < block.rows; ++i)
+              for (int64_t at = 0; at < width; at += getLine(block.element))
+                prefetch(corner + (i * targetStride + at));
+          });
         for (int size = block.rows; size > 1; --size)
           code.branch(equal(count, size), [&] {
             emitBlock(start, row, size, panel, panel * width);

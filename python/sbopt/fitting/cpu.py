@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import struct
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ _VARYING = struct.Struct("15Q")
 # Fewer multiplications than this are done before another thread has woken.
 _WORK_FOR_A_THREAD = 500_000
 _FEWEST_ROWS_FOR_A_THREAD = 6
+_HUGE_PAGE = 2 << 20
 
 
 @functools.cache
@@ -25,6 +27,13 @@ def _find_openmp() -> int:
     extension = ctypes.CDLL(sys.modules["torch._C"].__file__)
     function = getattr(extension, "GOMP_parallel", None)
     return 0 if function is None else ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _prefer_huge_pages(fresh: Tensor) -> None:
+    """Faulting a wide gradient in, page by page, can take a third as long as computing it."""
+    start = -(-fresh.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
+    size = (fresh.data_ptr() + fresh.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 class _Loaded(NamedTuple):
@@ -60,6 +69,9 @@ class CpuKernels(entries.Kernels):
     def launch(self, entry: str, rows: int, arrays: Sequence[Tensor | None]) -> None:
         calls = (self._loaded.get(entry) or self._load(entry)).calls
         pointers = [0 if array is None else array.data_ptr() for array in arrays]
+        slope = arrays[entries.INPUT_GRADIENT]
+        if slope is not None and slope.nbytes >= 2 * _HUGE_PAGE and sys.platform == "linux":
+            _prefer_huge_pages(slope)
         call = calls[pointers[entries.PARAMETER_GRADIENT] != 0]
         if self._run(call + _VARYING.pack(rows, torch.get_num_threads(), *pointers)) == 0:
             return

@@ -11,7 +11,7 @@ from torch import Tensor
 Layout = dict[str, Any]
 
 # Positions among the arrays of a kernel.
-TYPES, PARAMETER_GRADIENT = 6, 11
+TYPES, INPUT_GRADIENT, PARAMETER_GRADIENT = 6, 10, 11
 
 # Whether each entry point gives an energy, an input gradient, and sums over rows.
 ENTRIES = {

@@ -150,6 +150,23 @@ def test_can_be_compiled_and_trained_under_a_check(net):
     assert (json.loads(report.to_json())["steps"], report.findings) == (3, []), str(report)
 
 
+class Objective(torch.nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, x, types):
+        energy, slope = slope_of(self.net, x, types, create_graph=True)
+        return {"energy": energy.square().mean(), "force": slope.square().mean()}
+
+
+def test_gradients_flow_as_in_eager(net, fast):
+    report = sbopt.compare_flow(Objective(net), Objective(fast), net.batch(19))
+    assert report.findings == [], str(report)
+    terms = json.loads(report.to_json())["terms"]
+    assert (terms["energy"]["compiled"], terms["force"]["compiled"]) == (9, 7)
+
+
 def test_several_threads_at_once(net, fast):
     def test():
         torch.set_num_threads(2)
