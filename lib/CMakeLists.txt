@@ -42,16 +42,21 @@ sb_library(SbAnalysis
   LINKS SbDialect)
 
 sb_library(SbReport
+  Report/Annotations.cpp
   Report/Blame.cpp
+  Report/Colour.cpp
   Report/Finding.cpp
   Report/JsonReport.cpp
   Report/Kinds.cpp
+  Report/Policy.cpp
+  Report/PolicyAttribute.cpp
   Report/Report.cpp
+  Report/Sources.cpp
   Report/TextReport.cpp
   LINKS SbDialect)
 
 # What Python loads. It exports the C API alone, so it cannot clash with another LLVM.
-add_library(sbopt MODULE CAPI/Api.cpp CAPI/Flow.cpp)
+add_library(sbopt MODULE CAPI/Api.cpp CAPI/Flow.cpp CAPI/Reports.cpp)
 target_link_libraries(sbopt PRIVATE SbPasses)
 target_precompile_headers(sbopt REUSE_FROM SbPrecompiled)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/CAPI/exports.map)
@@ -60,4 +65,5 @@ set_property(TARGET sbopt PROPERTY LINK_DEPENDS ${exports})
 
 add_subdirectory(Import)
 add_subdirectory(Numerics)
+add_subdirectory(Page)
 add_subdirectory(Probe)

@@ -69,7 +69,8 @@ LogicalResult SbDialect::verifyOperationAttribute(Operation *op,
                                                   NamedAttribute attribute) {
   StringRef name = attribute.getName().getValue();
   Attribute value = attribute.getValue();
-  if (name == observedAttrName || name == sizesAttrName) {
+  if (name == observedAttrName || name == sizesAttrName ||
+      (name == "sb.policy" && isa<ProgramOp>(op))) {
     if (!isa<DictionaryAttr>(value))
       return op->emitOpError() << name << " must be a dictionary";
   } else if (name == configuredAttrName && isa<IfOp>(op)) {

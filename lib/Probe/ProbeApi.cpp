@@ -25,7 +25,7 @@ struct SbProbe {
 };
 
 struct SbResult {
-  std::string text, errors, json;
+  std::string text, errors, json, fullJson;
   Status status = Status::Clean;
 };
 
@@ -76,7 +76,7 @@ bool fromJSON(const json::Value &json, Logs &logs, json::Path path) {
 
 struct Request {
   CompareOptions options;
-  bool byTime = false;
+  bool byTime = false, fullJson = false;
   Logs left, right;
 };
 
@@ -90,6 +90,7 @@ bool fromJSON(const json::Value &json, Request &request, json::Path path) {
          object.map("rtol", request.options.rtol) &&
          object.map("verbose", request.options.verbose) &&
          object.map("by_time", request.byTime) &&
+         object.mapOptional("full_json", request.fullJson) &&
          object.map("left", request.left) && object.map("right", request.right);
 }
 } // namespace
@@ -227,6 +228,8 @@ SbResult *sbCompare(const char *left, const char *right, const char *request) {
   printText(comparison, parsed->options.verbose, text);
   printErrors(comparison.report, errors);
   printJson(comparison, parsed->options.verbose, json);
+  if (llvm::raw_string_ostream full(result->fullJson); parsed->fullJson)
+    printJson(comparison, /*verbose=*/true, full);
   return result;
 }
 
@@ -235,6 +238,7 @@ static SbBytes toBytes(StringRef text) { return {text.data(), text.size()}; }
 SbBytes sbResultText(SbResult *result) { return toBytes(result->text); }
 SbBytes sbResultErrors(SbResult *result) { return toBytes(result->errors); }
 SbBytes sbResultJson(SbResult *result) { return toBytes(result->json); }
+SbBytes sbResultFullJson(SbResult *result) { return toBytes(result->fullJson); }
 
 int sbResultStatus(SbResult *result) {
   return llvm::to_underlying(result->status);

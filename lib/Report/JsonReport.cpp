@@ -1,6 +1,6 @@
 // The JSON report. Programs read it, so fields are only ever added.
 
-#include "sb/Report/Report.h"
+#include "sb/Report/Formats.h"
 
 using namespace sb;
 namespace json = llvm::json;
@@ -30,4 +30,18 @@ void sb::printJson(const Report &report, llvm::raw_ostream &stream) {
         out.attribute(toValidUtf8(name), count);
     });
   });
+}
+
+llvm::Expected<Report> sb::parseReport(StringRef text) {
+  llvm::Expected<json::Value> value = json::parse(text);
+  if (!value)
+    return value.takeError();
+  Report report;
+  json::Path::Root path("report");
+  json::ObjectMapper object(*value, path);
+  if (!object || !object.map("findings", report.findings) ||
+      !object.map("errors", report.errors))
+    return path.getError();
+  report.details = std::move(*value->getAsObject());
+  return report;
 }

@@ -12,15 +12,19 @@ unsigned Report::count(Level level) const {
 Status Report::getStatus() const {
   if (!errors.empty())
     return Status::Incomplete;
-  if (count(Level::Bug))
+  StringRef failOn = details.getString("fail_on").value_or("check");
+  if (failOn != "never" && count(Level::Bug))
     return Status::Bugs;
-  return count(Level::Check) ? Status::Checks : Status::Clean;
+  return failOn == "check" && count(Level::Check) ? Status::Checks
+                                                  : Status::Clean;
 }
 
 void sb::makeRelative(Span &span) {
   llvm::SmallString<128> here;
-  if (!llvm::sys::fs::real_path(".", here) &&
-      StringRef(span.file).starts_with(here += "/"))
+  if (llvm::sys::fs::real_path(".", here))
+    return;
+  here += "/";
+  if (StringRef(span.file).starts_with(here))
     span.file.erase(0, here.size());
 }
 

@@ -1,11 +1,10 @@
 // The text report: a headline, the source with carets, then facts and advice.
 
 #include "sb/Report/Report.h"
+#include "sb/Report/Sources.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Format.h"
-#include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/Unicode.h"
 
 using namespace sb;
@@ -17,13 +16,11 @@ public:
   void print(const Finding &finding);
 
 private:
-  std::optional<StringRef> getLine(const Span &span);
   void printSource(const Span &span, char mark, StringRef label);
   void printFact(StringRef name, StringRef text);
 
   llvm::raw_ostream &stream;
-  llvm::SourceMgr sources;
-  llvm::StringMap<unsigned> buffers;
+  Sources sources;
   unsigned gutter = 0;
 };
 } // namespace
@@ -45,45 +42,21 @@ unsigned sb::widthOf(StringRef text) {
   return width < 0 ? shown.size() : width;
 }
 
-static std::string placeOf(const Span &span) {
-  std::string place = formatv("{0}:{1}", printable(span.file), span.line);
-  return span.column ? place + ":" + std::to_string(span.column) : place;
-}
-
-std::optional<StringRef> Printer::getLine(const Span &span) {
-  auto [entry, isNew] = buffers.try_emplace(span.file, 0);
-  std::string found;
-  if (isNew && llvm::sys::fs::is_regular_file(span.file))
-    entry->second = sources.AddIncludeFile(span.file, llvm::SMLoc(), found);
-  if (!entry->second || !span.line)
-    return std::nullopt;
-  llvm::SMLoc start =
-      sources.FindLocForLineAndColumn(entry->second, span.line, 0);
-  if (!start.isValid())
-    return std::nullopt;
-  const char *end = sources.getMemoryBuffer(entry->second)->getBufferEnd();
-  StringRef line(start.getPointer(), end - start.getPointer());
-  line.consume_front("\xEF\xBB\xBF");
-  return line.split('\n').first.rtrim();
-}
-
 void Printer::printSource(const Span &span, char mark, StringRef label) {
   if (!span.file.empty())
-    stream.indent(gutter) << "--> " << placeOf(span) << "\n";
-  std::optional<StringRef> line = getLine(span);
-  if (!line || line->empty()) {
+    stream.indent(gutter) << "--> " << printable(sources.describe(span))
+                          << "\n";
+  std::optional<Excerpt> line = sources.getExcerpt(span);
+  if (!line) {
     stream.indent(gutter) << " = " << printable(label) << "\n";
     return;
   }
-  size_t begin = span.column ? span.column - 1 : line->find_first_not_of(" \t");
-  bool endsHere = span.endLine == span.line && span.endColumn > span.column;
-  StringRef marked = line->slice(begin, endsHere ? span.endColumn - 1 : -1UL);
   stream.indent(gutter) << " |\n";
-  stream << llvm::format_decimal(span.line, gutter) << " | " << printable(*line)
-         << "\n";
+  stream << llvm::format_decimal(span.line, gutter) << " | "
+         << printable(line->before + line->marked + line->after) << "\n";
   stream.indent(gutter) << " | ";
-  stream.indent(widthOf(line->take_front(begin)))
-      << std::string(std::max(widthOf(marked), 1U), mark) << " "
+  stream.indent(widthOf(line->before))
+      << std::string(std::max(widthOf(line->marked), 1U), mark) << " "
       << printable(label) << "\n";
   stream.indent(gutter) << " |\n";
 }
@@ -98,7 +71,7 @@ void Printer::print(const Finding &finding) {
   std::vector<std::string> callers;
   for (const Related &place : finding.related) {
     if (place.caller)
-      callers.push_back(placeOf(place.span));
+      callers.push_back(sources.describe(place.span));
     else
       lastLine = std::max(lastLine, place.span.line);
   }
@@ -129,6 +102,8 @@ static void printSummary(const Report &report, llvm::raw_ostream &stream) {
          << (counts.empty() ? "nothing found" : llvm::join(counts, ", "))
          << " in " << (report.steps ? countOf(report.steps, "step") : "a graph")
          << " of " << countOf(report.checkedParameters, "parameter") << "\n";
+  if (int64_t suppressed = report.details.getInteger("suppressed").value_or(0))
+    stream << "sb: " << countOf(suppressed, "finding") << " suppressed\n";
   if (report.uncheckedParameters)
     stream << "sb: not checked, because no optimizer stepped them: "
            << countOf(report.uncheckedParameters, "parameter") << "\n";

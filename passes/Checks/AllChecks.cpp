@@ -3,6 +3,7 @@
 #include "sb/Analysis/GradientFlow.h"
 #include "sb/Analysis/ModelTree.h"
 #include "sb/Passes/Passes.h"
+#include "sb/Report/Policy.h"
 
 #include "mlir/Pass/PassManager.h"
 
@@ -113,11 +114,16 @@ struct MeasureCoverage
 
 Report sb::check(mlir::ModuleOp capture, bool notes) {
   Report report;
+  report.details["suppressed"] = 0;
+  // The checks themselves report a policy that is invalid.
+  for (ProgramOp program : capture.getOps<ProgramOp>())
+    if (auto policy = llvm::expectedToOptional(Policy::of(program)))
+      policy->setFailOn(report);
   mlir::ScopedDiagnosticHandler gather(
       capture.getContext(), [&](mlir::Diagnostic &diagnostic) {
         if (std::optional<Finding> finding = getFinding(diagnostic))
           report.findings.push_back(std::move(*finding));
-        else
+        else if (!addSuppressed(diagnostic, report))
           report.errors.push_back(diagnostic.str());
       });
   mlir::PassManager manager(capture.getContext());

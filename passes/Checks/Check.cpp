@@ -1,6 +1,7 @@
 #include "Check.h"
 
 #include "sb/Analysis/Branches.h"
+#include "sb/Report/Policy.h"
 
 using namespace sb;
 
@@ -74,13 +75,26 @@ LogicalResult sb::runCheck(mlir::ModuleOp module,
                            function_ref<void(Facts &, Findings &)> check) {
   bool fails = false;
   for (ProgramOp program : module.getOps<ProgramOp>()) {
+    llvm::Expected<Policy> policy = Policy::of(program);
+    if (!policy)
+      return mlir::emitError(program.getLoc(), "in sb.policy: ")
+             << toString(policy.takeError());
     Findings findings(kind, analyses.getChildAnalysis<Blame>(program));
     check(analyses.getChildAnalysis<Facts>(program), findings);
-    for (const Finding &finding : findings.getAll()) {
-      if (notes || finding.level != Level::Note)
-        emitFinding(module.getContext(), finding);
+    unsigned suppressed = 0;
+    for (Finding finding : findings.getAll()) {
+      finding.level = policy->getLevel(finding);
+      if (!notes && finding.level == Level::Note)
+        continue;
+      if (policy->suppresses(finding)) {
+        ++suppressed;
+        continue;
+      }
+      emitFinding(module.getContext(), finding);
       fails |= failsOn(failOn, finding.level);
     }
+    if (suppressed)
+      emitSuppressed(module.getContext(), suppressed);
   }
   return mlir::failure(fails);
 }

@@ -1,9 +1,10 @@
 """`with sbopt.check()`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from sbopt.policy import make_flags
 from sbopt.report import Report
 from sbopt.session import DEFAULT_STEPS, Session
 
@@ -18,16 +19,21 @@ def check(
     steps: int = DEFAULT_STEPS,
     notes: bool = False,
     dynamic_shapes: bool | None = None,
+    select: Sequence[str] | None = None,
+    ignore: Sequence[str] | None = None,
+    fail_on: str | None = None,
 ) -> Iterator[Report]:
     """Watches the training inside a `with` block, and reports on it when the block ends.
 
     Models and optimizers are found as they run; pass those that might not. Watching stops once
     every optimizer has stepped `steps` times, and the block goes on undisturbed. With `notes`,
     the report also holds what is true but harmless. With `dynamic_shapes=False`, sizes that
-    vary between steps get no symbols; the default is `SB_DYNAMIC_SHAPES`, or True.
+    vary between steps get no symbols; the default is `SB_DYNAMIC_SHAPES`, or True. `select`,
+    `ignore` and `fail_on` are the options of `sb check`.
     """
     if steps < 1:
         raise ValueError(f"steps must be at least 1, not {steps}")
+    flags = make_flags(select, ignore, fail_on)
     report = Report()
     session = Session(steps, stop=False, dynamic_shapes=dynamic_shapes)
     try:
@@ -38,4 +44,4 @@ def check(
         raise
     finally:
         capture = session.finish()
-        report._fill(capture, session.check(capture, notes=notes))
+        report._fill(capture, session.check(capture, notes=notes, flags=flags))

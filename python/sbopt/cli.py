@@ -10,11 +10,19 @@ from importlib import metadata
 from typing import NoReturn
 
 from sbopt import commands
-from sbopt.console import Parser, guard
+from sbopt.console import STATUSES, Parser, guard
+
+_EPILOG = f"""\
+examples:
+  sb check train.py --lr 0.1     look for bugs in the first steps of a script
+  sb explain dead-param          read about a kind of finding
+  sb check --help                see a command's options
+
+{STATUSES}"""
 
 
 def _dispatch(argv: Sequence[str]) -> int:
-    parser = Parser(prog="sb", description="Finds silent bugs in PyTorch training.")
+    parser = Parser(prog="sb", description="Finds silent bugs in PyTorch training.", epilog=_EPILOG)
     parser.add_argument("--version", action="store_true", help="print the version")
     choices = parser.add_subparsers(dest="command", metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, TextIO
 
-from sbopt import files
+from sbopt import files, native_reports
 
 INCOMPLETE, USAGE, INTERRUPTED = 3, 64, 130
 
@@ -47,6 +47,14 @@ def say(text: str, stream: TextIO) -> None:
         print(text, end="", file=stream, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def show(report: str, stream: TextIO) -> None:
+    """Says a text report, in colour if a terminal shows it."""
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    if report and stream.isatty() and not is_plain:
+        report = native_reports.render("colour", report)
+    say(report, stream)
 
 
 def guard(action: Callable[[], int]) -> int:

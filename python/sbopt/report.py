@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from sbopt import native
+from sbopt import native, native_reports, policy
 from sbopt.files import save_capture
 
 
@@ -58,7 +58,10 @@ class Report:
     @classmethod
     def of(cls, capture: native.Capture, *, notes: bool = False) -> "Report":
         report = cls()
-        report._fill(capture, capture.check(notes=notes))
+        outcome, errors = policy.check(capture, policy.find_folders(), notes=notes)
+        for error in errors:
+            outcome.add_error(error, replace=False)
+        report._fill(capture, outcome)
         return report
 
     def _fill(self, capture: native.Capture, outcome: native.Outcome) -> None:
@@ -90,6 +93,11 @@ class Report:
         return int(self.to_dict()["steps"])
 
     @property
+    def suppressed(self) -> int:
+        """How many findings a comment, a setting or an option kept out."""
+        return int(self.to_dict().get("suppressed", 0))
+
+    @property
     def errors(self) -> list[str]:
         """Why the job was not done in full, for example because no step was seen."""
         return list(self.to_dict()["errors"])
@@ -105,6 +113,13 @@ class Report:
 
     def __repr__(self) -> str:
         return str(self) if self._parts else "<report, not ready>"
+
+    def _repr_html_(self) -> str | None:
+        """How a notebook shows the report."""
+        try:
+            return native_reports.render_page(None, self.to_json(), str(self))
+        except RuntimeError:
+            return None
 
     def __str__(self) -> str:
         outcome = self._filled()[1]

@@ -1,10 +1,10 @@
 """One recording, from before PyTorch is imported to the checked capture."""
 
 import sys
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from sbopt import native
+from sbopt import native, policy
 from sbopt.options import use_dynamic_shapes
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class Session:
         self.force_stop: Callable[[], None] = lambda: None
         self._recorder: Recorder | None = None
         self._errors: list[str] = []
+        # The script may leave the folder that it starts in.
+        self._start_folders = policy.find_folders()
 
     def start(self, watched: Iterable[object] = ()) -> None:
         import torch
@@ -74,8 +76,25 @@ class Session:
         capture.settle_shapes(dynamic=self._dynamic_shapes)
         return capture
 
-    def check(self, capture: native.Capture, *, notes: bool) -> native.Outcome:
-        return self.add_errors(capture.check(notes=notes), replace=not capture.error)
+    def check(
+        self,
+        capture: native.Capture,
+        *,
+        notes: bool,
+        flags: Mapping[str, Any] | None = None,
+        is_import: bool = False,
+    ) -> native.Outcome:
+        recorded = self._recorder is not None
+        script = getattr(sys.modules.get("__main__"), "__file__", None) if recorded else None
+        folders = [*policy.find_folders(script or "")[:-1], *self._start_folders]
+        # A saved capture keeps the comments that it has: its source may have moved on.
+        outcome, errors = policy.check(
+            capture, folders, notes=notes, flags=flags, read_comments=recorded or is_import
+        )
+        self.add_errors(outcome, replace=not capture.error)
+        for error in errors:
+            outcome.add_error(error, replace=False)
+        return outcome
 
     def add_errors(self, outcome: native.Outcome, *, replace: bool = False) -> native.Outcome:
         # That no step was seen needs no saying once the reason is known.

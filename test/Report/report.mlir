@@ -4,7 +4,7 @@
 //      CHECK: --> /env/site-packages/lib/model.py:8:1
 // CHECK-NEXT:  = `.detach()` cuts the gradient
 //      CHECK:bug[dead-param]: 1 parameter never gets a gradient
-// CHECK-NEXT: --> Inputs/model.txt:2:11
+// CHECK-NEXT: --> Inputs/model.txt:2:10
 // CHECK-NEXT:  |
 // CHECK-NEXT:2 |     g = é + self.gate(h).detach()
 // CHECK-NEXT:  |             ^^^^^^^^^^^^^^^^^^^^^ `.detach()` cuts the gradient

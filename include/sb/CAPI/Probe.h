@@ -53,6 +53,8 @@ struct SbResult *sbCompare(const char *left, const char *right,
 struct SbBytes sbResultText(struct SbResult *result);
 struct SbBytes sbResultErrors(struct SbResult *result);
 struct SbBytes sbResultJson(struct SbResult *result);
+/// With the matches too, if the request of `sbCompare` said "full_json".
+struct SbBytes sbResultFullJson(struct SbResult *result);
 int sbResultStatus(struct SbResult *result);
 void sbResultDestroy(struct SbResult *result);
 

@@ -11,6 +11,15 @@ namespace sb {
 /// The text is followed by a null byte.
 StringRef explain(StringRef kind);
 
+SmallVector<StringRef> getKinds();
+/// The line that sums a kind up.
+StringRef summarize(StringRef kind);
+
+/// Fails, and suggests the nearest choice, unless the word is one of them.
+llvm::Error requireOneOf(StringRef noun, StringRef word,
+                         ArrayRef<StringRef> choices);
+llvm::Error requireKind(StringRef kind);
+
 } // namespace sb
 
 #endif

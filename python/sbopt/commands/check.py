@@ -1,30 +1,50 @@
 """Watch a few training steps and report their faults."""
 
 import argparse
-import sys
 
-from sbopt import native
-from sbopt.console import STATUSES, Output, Parser, say
+from sbopt import archives, formats, native, policy
+from sbopt.console import STATUSES, Parser
 from sbopt.session import Session
 from sbopt.targets import add_target, parse_target, with_capture
 
+_EXAMPLES = """\
+examples:
+  sb check --json report.json train.py --lr 0.1
+  sb check --fail-on bug --ignore eval-mode --format github train.py"""
+
+
+def _split(text: str) -> list[str]:
+    return [kind.strip() for kind in text.split(",")]
+
 
 def configure(parser: Parser) -> None:
-    parser.epilog = f"example:\n  sb check --json report.json train.py --lr 0.1\n\n{STATUSES}"
+    parser.epilog = f"{_EXAMPLES}\n\n{STATUSES}"
     add_target(parser)
-    parser.add_argument("--json", metavar="FILE", help="also write JSON; - prints only JSON")
-    parser.add_argument("--notes", action="store_true", help="also show what is true but harmless")
+    add = parser.add_argument_group("for the findings; see also [tool.sb]").add_argument
+    for name, text in (("select", "report only these kinds"), ("ignore", "suppress these kinds")):
+        add(f"--{name}", type=_split, action="extend", metavar="KIND,...", help=text)
+    add(
+        "--fail-on",
+        metavar="bug|check|never",
+        help="the mildest level that sets the exit status (default: check)",
+    )
+    add("--notes", action="store_true", help="also show what is true but harmless")
+    formats.add_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     target = parse_target(options)
-    output = Output(options.parser, options.json, target.name)
+    try:
+        flags = policy.make_flags(options.select, options.ignore, options.fail_on)
+        # A mistake in them is better told before the run than after it.
+        policy.find_settings(policy.find_folders(target.name))
+    except ValueError as error:
+        options.parser.error(str(error))
+    outputs = formats.Outputs(options, target.name)
+    is_model = options.is_capture and archives.is_model(target.name)
 
     def report(session: Session, capture: native.Capture) -> int:
-        outcome = session.check(capture, notes=options.notes)
-        say(outcome.findings, sys.stdout)
-        say(outcome.errors, sys.stderr)
-        output.write(outcome.json.encode())
-        return outcome.status
+        outcome = session.check(capture, notes=options.notes, flags=flags, is_import=is_model)
+        return outputs.report(outcome, capture)
 
     return with_capture(options, target, report)

@@ -1,11 +1,10 @@
 """Find where two runs part: probe folders, folders of .npy files, or training logs."""
 
 import argparse
-import os
-import sys
 from pathlib import Path
 
-from sbopt.console import Output, Parser, say, tolerance
+from sbopt import formats
+from sbopt.console import Parser, tolerance
 from sbopt.probes import logs, native
 
 _EPILOG = """\
@@ -44,8 +43,8 @@ def configure(parser: Parser) -> None:
         default="name",
         help="how to order .npy files that no probe wrote (default: %(default)s)",
     )
-    add("--json", metavar="FILE", help="also write JSON; - prints only JSON")
     add("--verbose", "-v", action="store_true", help="list everything, matches included")
+    formats.add_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -56,19 +55,16 @@ def run(options: argparse.Namespace) -> int:
     sides = {"left": options.left, "right": options.right}
     if not all(sides.values()):
         options.parser.error("a path is empty")
-    if options.json and os.path.realpath(options.json) in map(os.path.realpath, sides.values()):
-        options.parser.error(f"the output would overwrite {options.json}")
-    output = Output(options.parser, options.json, options.left)
+    outputs = formats.Outputs(options, options.left, options.right)
     request = {
         "atol": options.atol,
         "rtol": options.rtol,
         "dtype": options.dtype or "",
         "verbose": options.verbose,
+        "full_json": bool(options.html),
         "by_time": options.order == "time",
         **{side: logs.read_logs(Path(path), pattern) for side, path in sides.items()},
     }
     result = native.compare(options.left, options.right, request)
-    say(result.text, sys.stdout)
-    say(result.errors, sys.stderr)
-    output.write(result.json.encode())
+    outputs.write(result.text, result.errors, result.json, full_json=result.full_json)
     return result.status

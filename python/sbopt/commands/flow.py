@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from sbopt import native, native_flow
-from sbopt.console import STATUSES, Output, Parser, guard, say
+from sbopt import formats, native, native_flow
+from sbopt.console import STATUSES, Parser, guard, say
 from sbopt.launch import launch
 from sbopt.session import Session
 from sbopt.targets import add_target, parse_target, with_capture
@@ -34,13 +34,13 @@ def configure(parser: Parser) -> None:
     )
     add_target(parser)
     add = parser.add_argument
-    add("--json", metavar="FILE", help="also write JSON; - prints only JSON")
     add("--why", metavar="PARAM", help="show the path, or the cut, from it to each term")
     add("--compare", action="store_true", help="compare the script's compiled code with eager")
     add("--bisect", action="store_true", help="compare stage by stage, up to the first that breaks")
     add("--rtol", type=_tolerance, metavar="R", help="relative tolerance (default: by dtype)")
     add("--atol", type=_tolerance, metavar="A", help="absolute tolerance (default: by dtype)")
     add("--save", metavar="DIR", help="write the compared eager.mlir and compiled.mlir")
+    formats.add_options(parser)
 
 
 class _Comparing(Session):
@@ -74,6 +74,9 @@ class _Comparing(Session):
             if self._stop:
                 self._interrupt()
             watcher.finish()
+
+    def get_eager(self) -> native.Capture | None:
+        return self._watcher.batch.eager if self._watcher and self._watcher.batch else None
 
     def conclude(self) -> native.Outcome:
         watcher = self._watcher
@@ -109,19 +112,17 @@ def run(options: argparse.Namespace) -> int:
             "--compare runs a script; for two captures use "
             "`sb-opt compiled.mlir --compare-grad-flow=baseline=eager.mlir`"
         )
-    output = Output(parser, options.json, target.name)
-
-    def report(outcome: native.Outcome) -> int:
-        say(outcome.findings, sys.stdout)
-        say(outcome.errors, sys.stderr)
-        output.write(outcome.json.encode())
-        return outcome.status
+    outputs = formats.Outputs(options, target.name)
 
     def tabulate(session: Session, capture: native.Capture) -> int:
         outcome = native_flow.tabulate(capture, options.why or "")
-        return report(session.add_errors(outcome, replace=not capture.error))
+        return outputs.report(session.add_errors(outcome, replace=not capture.error), capture)
 
     if not comparing:
         return with_capture(options, target, tabulate)
     session = _Comparing(options)
-    return launch(target, session, lambda: guard(lambda: report(session.conclude())))
+
+    def compare() -> int:
+        return outputs.report(session.conclude(), session.get_eager())
+
+    return launch(target, session, lambda: guard(compare))

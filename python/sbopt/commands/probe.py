@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import sys
 
-from sbopt.console import STATUSES, Output, Parser, count, guard, say, tolerance
+from sbopt.console import STATUSES, Output, Parser, count, guard, show, tolerance
 from sbopt.launch import launch
 from sbopt.probes.settings import FORMATS, LEVELS, RECORD_STEPS, Settings
 from sbopt.targets import parse_target
@@ -72,8 +72,8 @@ def run(options: argparse.Namespace) -> int:
 
     def report() -> int:
         result = session.conclude(session.collect())
-        say(result.text, sys.stdout)
-        say(result.errors, sys.stderr)
+        show(result.text, sys.stdout)
+        show(result.errors, sys.stderr)
         output.write(result.json.encode())
         return result.status
 
@@ -81,5 +81,5 @@ def run(options: argparse.Namespace) -> int:
         return launch(target, session, lambda: guard(report))
     except KeyboardInterrupt:
         # Someone who sees a NaN scroll by and presses Ctrl-C still wants to know its source.
-        say(session.conclude(session.collect()).text, sys.stdout)
+        show(session.conclude(session.collect()).text, sys.stdout)
         raise

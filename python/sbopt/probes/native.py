@@ -42,6 +42,7 @@ def library() -> ctypes.CDLL:
             "sbResultText": (Bytes, [HANDLE]),
             "sbResultErrors": (Bytes, [HANDLE]),
             "sbResultJson": (Bytes, [HANDLE]),
+            "sbResultFullJson": (Bytes, [HANDLE]),
             "sbResultStatus": (ctypes.c_int, [HANDLE]),
             "sbResultDestroy": (None, [HANDLE]),
         }
@@ -62,16 +63,17 @@ class Result:
     text: str
     errors: str
     json: str
+    full_json: str
     status: int
 
     @classmethod
     def take(cls, handle: int) -> "Result":
         api = library()
-        getters = (api.sbResultText, api.sbResultErrors, api.sbResultJson)
-        text, errors, report = (native.to_text(get(handle)) for get in getters)
+        getters = (api.sbResultText, api.sbResultErrors, api.sbResultJson, api.sbResultFullJson)
+        text, errors, report, full = (native.to_text(get(handle)) for get in getters)
         status = api.sbResultStatus(handle)
         api.sbResultDestroy(handle)
-        return cls(text, errors, report, status)
+        return cls(text, errors, report, full, status)
 
 
 def compare(left: str, right: str, request: dict[str, Any]) -> Result:

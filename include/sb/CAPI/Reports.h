@@ -1,0 +1,40 @@
+// The C API for policies and for the formats of a report. Requests are JSON. A
+// returned string lasts until the thread's next call of a function here.
+
+#ifndef SB_CAPI_REPORTS_H
+#define SB_CAPI_REPORTS_H
+
+#include "sb/CAPI/Api.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// What is wrong with a table of settings, or "".
+struct SbBytes sbSettingsError(const char *settings);
+
+/// The source files that a capture refers to, but for PyTorch's, as a list.
+struct SbBytes sbCaptureFiles(struct SbCapture *capture);
+
+/// Stores a policy in the capture, from the request's "settings", "flags" and
+/// "comments". Returns a list of errors.
+struct SbBytes sbCaptureSetPolicy(struct SbCapture *capture,
+                                  const char *request);
+
+/// Turns a JSON report into "sarif" or "github", or a text one into "colour".
+struct SbBytes sbRender(const char *format, const char *report);
+
+/// The model in Graphviz's language, or "" if the capture holds none.
+struct SbBytes sbDrawModel(struct SbCapture *capture, const char *report);
+
+/// HTML from a JSON report and its text. The capture may be null. With no
+/// title, it is a fragment for a notebook.
+struct SbBytes sbRenderPage(struct SbCapture *capture, const char *report,
+                            const char *text, const char *title,
+                            const char *picture);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,10 @@
+# The HTML page, and the picture of the model on it.
+sb_library(SbPage
+  ErrorByLayer.cpp
+  Folding.cpp
+  ModelGraph.cpp
+  Page.cpp
+  Terms.cpp
+  LINKS SbAnalysis SbReport)
+
+target_link_libraries(sbopt PRIVATE SbPage)

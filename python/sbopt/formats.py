@@ -1,0 +1,97 @@
+"""Where a command's report goes and in what format: `--format`, `--json` and `--html`."""
+
+import argparse
+import os
+import sys
+
+from sbopt import native, native_reports
+from sbopt.console import Output, Parser, say, show
+
+
+def add_options(parser: Parser) -> None:
+    add = parser.add_argument_group("for the report").add_argument
+    add(
+        "--format",
+        choices=("text", "json", "sarif", "github"),
+        default="text",
+        help="what to print; with any but text, all else goes to stderr (default: %(default)s)",
+    )
+    add("--json", metavar="FILE", help="also write JSON; - prints only JSON")
+    add("--html", metavar="FILE", help="also write one page that works offline")
+
+
+def _is_page(name: str) -> bool:
+    with open(name, "rb") as file:
+        return name.endswith((".html", ".htm")) or file.read(15) == b"<!doctype html>"
+
+
+def lay_out(graph: str) -> str:
+    """The SVG of a graph in Graphviz's language."""
+    import pygraphviz
+
+    # The font library that comes with it warns about any newer system's configuration.
+    stderr, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(nowhere, 2)
+        return str(pygraphviz.AGraph(string=graph).draw(format="svg", prog="dot").decode())
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        os.close(nowhere)
+
+
+def _draw(capture: native.Capture | None, json: str) -> str:
+    graph = native_reports.draw_model(capture, json)
+    try:
+        return lay_out(graph) if graph else ""
+    except (ImportError, OSError, ValueError) as error:
+        say(f"sb: the page has no picture of the model: {error}\n", sys.stderr)
+        return ""
+
+
+class Outputs:
+    """Claims the files before the work, and writes them after it."""
+
+    def __init__(self, options: argparse.Namespace, *inputs: str) -> None:
+        parser, self._format = options.parser, options.format
+        printed = "-" if self._format != "text" else None
+        json = None if (self._format, options.json) == ("json", "-") else options.json
+        if [printed, json, options.html].count("-") > 1:
+            parser.error("only one of --format, --json and --html can have the standard output")
+        taken = [os.path.realpath(name) for name in inputs]
+        for name in (json, options.html):
+            if name and name != "-" and not name.startswith("/dev/"):
+                if os.path.realpath(name) in taken:
+                    parser.error(f"the output would overwrite {name}")
+                taken.append(os.path.realpath(name))
+        self._title = " ".join([parser.prog, *inputs]) if options.html else ""
+        self._json = Output(parser, json, inputs[0])
+        self._html = Output(parser, options.html, inputs[0], _is_page)
+        self._printed = Output(parser, printed, inputs[0])
+
+    def write(
+        self,
+        text: str,
+        errors: str,
+        json: str,
+        *,
+        capture: native.Capture | None = None,
+        full_json: str = "",
+    ) -> None:
+        """The page draws on the capture, and on the fuller report if there is one."""
+        show(text, sys.stdout)
+        show(errors, sys.stderr)
+        if self._format in ("sarif", "github"):
+            self._printed.write(native_reports.render(self._format, json).encode())
+        else:
+            self._printed.write(json.encode())
+        self._json.write(json.encode())
+        if self._title:
+            page = native_reports.render_page(
+                capture, full_json or json, text + errors, self._title, _draw(capture, json)
+            )
+            self._html.write(page.encode())
+
+    def report(self, outcome: native.Outcome, capture: native.Capture | None) -> int:
+        self.write(outcome.findings, outcome.errors, outcome.json, capture=capture)
+        return outcome.status

@@ -1,0 +1,111 @@
+"""Gathers what the user said about findings: `[tool.sb]`, flags and comments.
+
+The compiler validates and applies it.
+"""
+
+import contextlib
+import io
+import os
+import sys
+import tokenize
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sbopt import native, native_reports
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+class SettingsError(ValueError):
+    """`[tool.sb]` cannot be used."""
+
+
+def _read_table(path: Path) -> Any:
+    data = b""
+    try:
+        data = path.read_bytes()
+        tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
+    except (OSError, ValueError) as error:
+        # A broken file that says nothing to us is not ours to complain of.
+        if b"tool.sb" not in data:
+            return None
+        raise SettingsError(f"{os.path.relpath(path)}: {error}") from None
+    return tools.get("sb") if isinstance(tools, dict) else None
+
+
+def find_folders(script: str = "") -> list[Path]:
+    """Where the search for settings starts: beside the user's script, and then here."""
+    try:
+        here, path = Path.cwd(), Path(script).absolute()
+    except FileNotFoundError:
+        return []
+    is_own = path.suffix == ".py" and not any(part.endswith("-packages") for part in path.parts)
+    return [Path(os.path.abspath(path)).parent, here] if is_own else [here]
+
+
+def find_settings(folders: Sequence[Path]) -> dict[str, Any]:
+    """The nearest `[tool.sb]` in or above the folders."""
+    for folder in (above for start in folders for above in (start, *start.parents)):
+        path = folder / "pyproject.toml"
+        if (table := _read_table(path)) is not None:
+            if error := native_reports.settings_error(table):
+                raise SettingsError(f"{os.path.relpath(path)}: [tool.sb]: {error}")
+            has_paths = "exclude" in table or "per-file-ignores" in table
+            return {"root": str(folder), **table} if has_paths else dict(table)
+    return {}
+
+
+def make_flags(
+    select: Sequence[str] | None, ignore: Sequence[str] | None, fail_on: str | None
+) -> dict[str, Any]:
+    """Raises ValueError, with a suggestion, for a kind or a level that does not exist."""
+    given = {"select": select, "ignore": ignore, "fail-on": fail_on}
+    flags = {name: value for name, value in given.items() if value is not None}
+    if error := native_reports.settings_error(flags):
+        raise ValueError(error)
+    return flags
+
+
+def _find_comments(file: str) -> Iterator[dict[str, Any]]:
+    """A comment covers its line, or its whole statement if it is on the first or last line."""
+    if not os.path.isfile(file) or b"sb:" not in (source := Path(file).read_bytes()):
+        return
+    first, comments = 0, []
+    for token in tokenize.tokenize(io.BytesIO(source).readline):
+        line = token.start[0]
+        if token.type == tokenize.COMMENT and "sb:" in token.string:
+            comments.append((line, token.string))
+        elif token.type == tokenize.NEWLINE or (token.type == tokenize.NL and not first):
+            for own, text in comments:
+                start, end = (first, line) if first and own in (first, line) else (own, own)
+                yield {"file": file, "line": own, "first": start, "last": end, "text": text}
+            first, comments = 0, []
+        elif token.type not in (tokenize.COMMENT, tokenize.INDENT, tokenize.DEDENT):
+            first = first or line
+
+
+def check(
+    capture: native.Capture,
+    folders: Sequence[Path],
+    *,
+    notes: bool,
+    flags: Mapping[str, Any] | None = None,
+    read_comments: bool = True,
+) -> tuple[native.Outcome, list[str]]:
+    """Stores the policy in the capture and checks it. Also returns the policy's own faults."""
+    errors, settings = [], {}
+    try:
+        settings = find_settings(folders)
+    except SettingsError as error:
+        errors.append(str(error))
+    comments: list[dict[str, Any]] = []
+    for file in native_reports.list_files(capture) if read_comments else ():
+        # The file may have changed since it ran.
+        with contextlib.suppress(OSError, SyntaxError, ValueError, tokenize.TokenError):
+            comments.extend(_find_comments(file))
+    errors += native_reports.set_policy(capture, settings, dict(flags or {}), comments)
+    return capture.check(notes=notes), errors

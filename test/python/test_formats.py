@@ -1,0 +1,110 @@
+"""`--format`, colour and carets."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+LINES = [
+    "import torch",
+    "gate, head = torch.nn.Linear(4, 4), torch.nn.Linear(4, 1)",
+    "optimizer = torch.optim.SGD([*gate.parameters(), *head.parameters()], lr=0.1)",
+    "for _ in range(3):",
+    "\tprint('{word}'); h = gate(torch.ones(5, 4)).detach()",
+    "\toptimizer.zero_grad(); head(h).sum().backward(); optimizer.step()",
+]
+CUT = "gate(torch.ones(5, 4)).detach()"
+NAME = "my runs/a,é.py"
+
+
+def write(word="größe", encoding="utf-8", newline="\n", head=""):
+    Path(NAME).parent.mkdir()
+    Path(NAME).write_bytes((head + newline.join(LINES)).format(word=word).encode(encoding))
+    return NAME
+
+
+@pytest.mark.parametrize(
+    ("word", "width", "options"),
+    [
+        ("größe", 5, {"newline": "\r\n", "encoding": "utf-8-sig"}),
+        ("模型", 4, {}),
+        ("größe", 5, {"encoding": "latin-1", "head": "# coding: latin-1\n"}),
+    ],
+)
+def test_carets(word, width, options, sb):
+    out = sb("check", write(word, **options)).out
+    line = 5 + ("head" in options)
+    assert f"--> {NAME}:{line}:{17 + len(word)}\n" in out
+    assert f"{line} |     print('{word}'); h = {CUT}\n" in out
+    assert f"\n  | {' ' * (19 + width)}{'^' * len(CUT)} " in out
+
+
+def test_carets_on_the_line_of_a_byte_order_mark(sb):
+    Path("train.py").write_text(
+        f"import torch; cut = lambda gate: {CUT}\n" + "\n".join(LINES).replace(CUT, "cut(gate)"),
+        encoding="utf-8-sig",
+    )
+    assert f"\n  | {' ' * 33}{'^' * len(CUT)} " in sb("check", "train.py").out
+
+
+def test_sarif(sb):
+    result = sb("check", "--format", "sarif", write())
+    log = json.loads(result.out)
+    (run,) = log["runs"]
+    (found,) = run["results"]
+    assert (result.status, log["version"], found["level"]) == (1, "2.1.0", "error")
+    assert found["ruleId"] in [rule["id"] for rule in run["tool"]["driver"]["rules"]]
+    place = found["locations"][0]["physicalLocation"]
+    assert place["artifactLocation"]["uri"] == "my%20runs/a%2C%C3%A9.py"
+    assert place["region"] == {"startLine": 5, "startColumn": 22, "endLine": 5, "endColumn": 53}
+
+
+def test_sarif_of_a_failed_run_is_not_clean(sb):
+    result = sb("check", "--format", "sarif", "missing.py")
+    (invocation,) = json.loads(result.out)["runs"][0]["invocations"]
+    assert (result.status, invocation["executionSuccessful"]) == (3, False)
+
+
+def test_github(sb):
+    (line,) = sb("check", "--format", "github", write()).out.splitlines()
+    assert line.startswith(
+        "::error file=my runs/a%2Cé.py,line=5,col=22,endColumn=53,title=bug[dead-param]::2 param"
+    )
+    assert "%0Afix: " in line
+
+
+def test_other_commands_have_formats(sb):
+    assert "terms" in json.loads(sb("flow", "--format", "json", write()).out)
+    for name, loss in (("a.log", 1), ("b.log", 2)):
+        Path(name).write_text(f"step 1 | train loss {loss}\n")
+    result = sb("compare", "--format", "sarif", "a.log", "b.log")
+    assert json.loads(result.out)["runs"][0]["results"][0]["ruleId"] == "divergence"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--format", "sarif", "--json", "-"], ["--json", "x", "--html", "x"], ["--html", NAME]],
+)
+def test_outputs_do_not_collide(options, sb):
+    assert sb("check", *options, write()).status == 64
+
+
+def test_colour_only_on_a_terminal(tool):
+    command = [tool("sb"), "check", str(Path(__file__).parents[2] / "examples/step.mlir")]
+
+    def on_terminal(no_color):
+        ours, theirs = pty.openpty()
+        environment = {**os.environ, "TERM": "xterm", "NO_COLOR": no_color}
+        subprocess.run(command, stdout=theirs, env=environment, check=False)
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal:
+            return terminal.read(1 << 16).decode().replace("\r\n", "\n")
+
+    piped = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    coloured = on_terminal("")
+    assert "\x1b[" in coloured and "\x1b" not in piped
+    assert on_terminal("1") == piped == re.sub(r"\x1b\[[\d;]*m", "", coloured)
