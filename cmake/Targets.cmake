@@ -34,3 +34,10 @@ function(sb_library name)
   target_precompile_headers(${name} REUSE_FROM SbPrecompiled)
   add_dependencies(${name} SbGenerated)
 endfunction()
+
+# For a module that is loaded beside other C++, and must share its runtime.
+function(sb_use_shared_runtime name)
+  get_target_property(options ${name} LINK_OPTIONS)
+  list(REMOVE_ITEM options -static-libstdc++ -static-libgcc)
+  set_property(TARGET ${name} PROPERTY LINK_OPTIONS ${options})
+endfunction()

@@ -11,3 +11,12 @@ config.test_source_root = os.path.dirname(__file__)
 config.environment["PATH"] = os.pathsep.join(
     [config.sb_tools_dir, config.llvm_tools_dir, config.environment["PATH"]]
 )
+
+if os.path.exists(config.sb_plugin):
+    config.available_features.add("plugin")
+config.substitutions += [
+    ("%plugin", config.sb_plugin),
+    ("%cmake", config.cmake),
+    ("%cxx", config.cxx),
+    ("%build", config.build_dir),
+]

@@ -2,4 +2,4 @@ add_executable(sb-opt sb-opt/sb-opt.cpp)
 target_link_libraries(sb-opt PRIVATE SbPasses MLIROptLib)
 
 add_executable(sb-translate sb-translate/sb-translate.cpp)
-target_link_libraries(sb-translate PRIVATE SbPasses MLIRTranslateLib)
+target_link_libraries(sb-translate PRIVATE SbImport SbPasses MLIRTranslateLib)

@@ -2,6 +2,7 @@
 
 #include "sb/Dialect/Semantics.h"
 #include "sb/Dialect/Symbols.h"
+#include "sb/Import/TorchScript.h"
 #include "sb/Passes/Passes.h"
 #include "sb/Report/Kinds.h"
 
@@ -23,6 +24,24 @@ SbCapture *sbCaptureParse(const char *text, size_t size) {
 }
 
 SbCapture *sbCaptureRead(const char *path) { return load(openCapture(path)); }
+
+SbCapture *sbCaptureImportTorchScript(const char *path, const char *method,
+                                      const char *inputShapes,
+                                      const char *const *libraries,
+                                      const char *torchDirectory) {
+  llvm::ErrorOr<Buffer> file = llvm::MemoryBuffer::getFile(path);
+  if (!file)
+    return load(llvm::createStringError(llvm::Twine(path) + ": " +
+                                        file.getError().message()));
+  TorchScriptOptions options{method, inputShapes, {}, torchDirectory};
+  for (; *libraries; ++libraries)
+    options.libraries.emplace_back(*libraries);
+  auto *capture = new SbCapture;
+  if (llvm::Error error = importTorchScript(**file, options, capture->context)
+                              .moveInto(capture->module))
+    capture->error = toString(std::move(error));
+  return capture;
+}
 
 SbCapture *sbCaptureFail(const char *error) {
   return load(llvm::createStringError(llvm::Twine(error)));

@@ -90,11 +90,15 @@ OpRule sb::getRule(AtenOp op) {
 }
 
 bool sb::hasUnknownAxes(AtenOp op) {
-  return llvm::any_of(op.getKeywords(), [](mlir::NamedAttribute keyword) {
+  auto isUnknown = [](mlir::Attribute argument) {
+    auto text = dyn_cast<mlir::StringAttr>(argument);
+    return text && text.getValue() == unknownArgument;
+  };
+  return llvm::any_of(op.getKeywords(), [&](mlir::NamedAttribute keyword) {
     auto list = dyn_cast<mlir::ArrayAttr>(keyword.getValue());
     return keyword.getName().getValue().contains("dim") &&
-           (list ? llvm::any_of(list, llvm::IsaPred<mlir::StringAttr>)
-                 : isa<mlir::StringAttr>(keyword.getValue()));
+           (list ? llvm::any_of(list, isUnknown)
+                 : isUnknown(keyword.getValue()));
   });
 }
 

@@ -57,6 +57,12 @@ static Type inferElement(AtenOp op, const OpRule &rule, unsigned result) {
     return builder.getI64Type();
   if (op.getKeywords().contains("dtype"))
     return getElementType(op.getContext(), op.getString("dtype"));
+  if (op.getCallee().starts_with("arange") && op.getInputs().empty() &&
+      llvm::all_of(op.getKeywords(), [&](NamedAttribute keyword) {
+        return llvm::all_of(getSizes(op, keyword.getName().getValue()),
+                            std::mem_fn(&Size::isKnown));
+      }))
+    return builder.getI64Type();
   if (rule.perElement && result < op.getInputs().size() &&
       isa<TensorType>(op.getInputs()[result].getType()))
     return getElementTypeOrSelf(op.getInputs()[result]);

@@ -243,7 +243,10 @@ void shapes::addLayerRules(Table &table) {
   for (AxisRule norm :
        {axes::layerNorm, axes::batchNorm, axes::groupNorm, axes::instanceNorm})
     setRule(table, norm, sameAsFirst);
-  setRule(table, "_weight_norm", sameAsFirst);
+  setRule(table,
+          "_weight_norm _native_multi_head_attention "
+          "_transformer_encoder_layer_fwd",
+          sameAsFirst);
   setRule(table, "linalg_cross cross", pointwise);
   setRule(table, axes::attention, attention);
   setRule(table, axes::recurrent, recurrent);

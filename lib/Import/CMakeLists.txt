@@ -1,1 +1,37 @@
-# The importers.
+# The TorchScript importer. Only its reader links LibTorch, and is loaded on demand.
+
+sb_library(SbImport
+  Containers.cpp
+  ControlFlow.cpp
+  InputShapes.cpp
+  Interpreter.cpp
+  LoadArchive.cpp
+  Modules.cpp
+  Scalars.cpp
+  TensorOps.cpp
+  TorchScript.cpp
+  LINKS SbDialect ${CMAKE_DL_LIBS})
+target_link_libraries(sbopt PRIVATE SbImport)
+
+include(${PROJECT_SOURCE_DIR}/cmake/LibTorch.cmake)
+set_property(SOURCE LoadArchive.cpp PROPERTY COMPILE_DEFINITIONS
+  SB_TORCH_DIR="${torch_dir}" SB_TORCH_VERSION="${torch_version}")
+if(NOT torch_dir)
+  return()
+endif()
+
+add_library(sbopt-torchscript MODULE ArchiveReader.cpp)
+sb_use_shared_runtime(sbopt-torchscript)
+target_compile_options(sbopt-torchscript PRIVATE -fexceptions -frtti -O1)
+target_include_directories(sbopt-torchscript SYSTEM PRIVATE ${torch_dir}/include)
+target_link_libraries(sbopt-torchscript PRIVATE
+  ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
+target_link_options(sbopt-torchscript PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/lib/CAPI/exports.map,-z,defs)
+# LoadArchive.cpp picks the LibTorch, and loads it first.
+set_property(TARGET sbopt-torchscript PROPERTY SKIP_BUILD_RPATH ON)
+if(SKBUILD)
+  install(TARGETS sbopt-torchscript LIBRARY DESTINATION sbopt)
+else()
+  install(TARGETS sbopt-torchscript LIBRARY DESTINATION lib)
+endif()

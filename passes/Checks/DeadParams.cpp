@@ -40,6 +40,7 @@ private:
   bool isDead(ParameterOp parameter) const;
   bool isUnused(ParameterOp parameter) const;
   bool isUnused(NnModuleOp module);
+  bool isReturned(Operation *op) const;
   std::optional<Cause> explainCut(const CutPath &path) const;
   Cause explainUnused(ParameterOp parameter);
   Location getSite(ParameterOp parameter) const;
@@ -96,6 +97,16 @@ bool Diagnosis::isUnused(NnModuleOp module) {
                     llvm::all_of(tree.getParameters(module),
                                  [&](ParameterOp p) { return isUnused(p); });
   return entry->second;
+}
+
+/// Whether an output of the graph is computed from the op.
+bool Diagnosis::isReturned(Operation *op) const {
+  return llvm::any_of(facts.get<Dependence>().getDescendants(
+                          op->getResults(), [](const Edge &) { return true; }),
+                      [](Value value) {
+                        return llvm::any_of(value.getUsers(),
+                                            llvm::IsaPred<OutputOp>);
+                      });
 }
 
 std::optional<Cause> Diagnosis::explainCut(const CutPath &path) const {
@@ -181,6 +192,10 @@ std::optional<Cause> Diagnosis::diagnose(ParameterOp parameter) {
     return Cause{Level::Check, end->getLoc(),
                  "this runs only with other settings of the model",
                  "turn the setting on, or delete the layers behind it"};
+  if (Operation *end = search.getDeadEnd(parameter); end && isReturned(end))
+    return Cause{Level::Check, end->getLoc(),
+                 "this reaches only outputs that are integers or booleans",
+                 "also return the scores, if the graph is meant for training"};
   if (Operation *end = search.getDeadEnd(parameter))
     return Cause{facts.get<Schedules>().isAwaited(end->getLoc())
                      ? Level::Note

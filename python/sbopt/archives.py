@@ -1,6 +1,8 @@
 """Files as targets: captures, TorchScript archives and exported programs."""
 
 import argparse
+import importlib.util
+import os
 import zipfile
 from pathlib import Path
 
@@ -14,6 +16,16 @@ _MAGIC = (b"PK\x03\x04", b"\x80\x02")
 
 def add_options(parser: Parser) -> None:
     group = parser.add_argument_group("for a saved model")
+    group.add_argument(
+        "--method", metavar="NAME", help="the method of a TorchScript archive (default: forward)"
+    )
+    group.add_argument(
+        "--input-shapes",
+        action="append",
+        default=[],
+        metavar="SHAPES",
+        help="its arguments, as in coord=[1,natoms,3]:f64,box=None; may be repeated",
+    )
     group.add_argument(
         "--load-library",
         action="append",
@@ -48,11 +60,24 @@ def check_options(options: argparse.Namespace, name: str) -> None:
     is_saved = options.is_capture and is_model(name)
     if options.load_library and not is_saved:
         options.parser.error("--load-library is for a saved model")
+    if (options.method or options.input_shapes) and (not is_saved or _is_exported(name)):
+        options.parser.error("--method and --input-shapes are for a TorchScript archive")
+
+
+def _torch_folder() -> str:
+    """Found without importing PyTorch, which takes longer than reading an archive."""
+    spec = importlib.util.find_spec("torch")
+    return os.path.dirname(spec.origin) if spec and spec.origin else ""
 
 
 def read(name: str, options: argparse.Namespace) -> native.Capture:
-    if is_model(name) and _is_exported(name):
+    if not is_model(name):
+        return native.Capture.read(name)
+    if _is_exported(name):
         from sbopt.fx.api import read_exported
 
         return read_exported(name, options.load_library)
-    return native.Capture.read(name)
+    method, shapes = options.method or "forward", ",".join(options.input_shapes)
+    return native.Capture.import_torchscript(
+        name, method, shapes, options.load_library, _torch_folder()
+    )

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,10 @@ HANDLE = ctypes.c_void_p
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "sbCaptureParse": (HANDLE, [ctypes.c_char_p, ctypes.c_size_t]),
     "sbCaptureRead": (HANDLE, [ctypes.c_char_p]),
+    "sbCaptureImportTorchScript": (
+        HANDLE,
+        [*[ctypes.c_char_p] * 3, ctypes.POINTER(ctypes.c_char_p), ctypes.c_char_p],
+    ),
     "sbCaptureFail": (HANDLE, [ctypes.c_char_p]),
     "sbCaptureSettleShapes": (None, [HANDLE, ctypes.c_bool]),
     "sbCaptureError": (Bytes, [HANDLE]),
@@ -73,6 +77,14 @@ class Capture:
     @classmethod
     def read(cls, path: str) -> "Capture":
         return cls(_library().sbCaptureRead(os.fsencode(path)))
+
+    @classmethod
+    def import_torchscript(
+        cls, path: str, method: str, input_shapes: str, libraries: Sequence[str], torch_folder: str
+    ) -> "Capture":
+        files = (ctypes.c_char_p * (len(libraries) + 1))(*map(os.fsencode, libraries))
+        words = map(os.fsencode, (path, method, input_shapes))
+        return cls(_library().sbCaptureImportTorchScript(*words, files, os.fsencode(torch_folder)))
 
     @classmethod
     def failed(cls, reason: str) -> "Capture":

@@ -75,6 +75,8 @@ def with_capture(
     )
     if options.is_capture:
         capture = archives.read(target.name, options)
-        capture.settle_shapes(dynamic=options.dynamic_shapes)
+        # A capture is checked as it was saved, so that `sb-opt` says the same of it.
+        if archives.is_model(target.name) or not options.dynamic_shapes:
+            capture.settle_shapes(dynamic=options.dynamic_shapes)
         return use(session, capture)
     return launch(target, session, lambda: guard(lambda: use(session, session.finish())))

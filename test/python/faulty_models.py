@@ -6,6 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+# Recent releases have taken these out of `torch.jit`, but they work as before.
+from torch.jit._script import script
+from torch.jit._trace import trace
+
+__all__ = ["script", "trace"]
+
 
 class Healthy(nn.Module):
     def __init__(self):

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import sbopt
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 GATE, SPARE = ["gate.bias", "gate.weight"], ["spare.bias", "spare.weight"]
 FAULTS = {
@@ -66,6 +66,16 @@ def pt2(model, sb):
     return check_file(sb, "model.pt2")
 
 
+def scripted(model, sb):
+    models.script(model).save("model.pt")
+    return check_file(sb, "--input-shapes", "x=[n,4]:f32,y=[n]:f32", "model.pt")
+
+
+def traced(model, sb):
+    models.trace(model, models.inputs(), check_trace=False).save("model.pt")
+    return check_file(sb, "model.pt")
+
+
 def compiled(model, sb):
     torch.compiler.reset()
     with warnings.catch_warnings(record=True) as caught:
@@ -76,15 +86,16 @@ def compiled(model, sb):
     return reports[0].to_dict() if reports else {"findings": []}
 
 
-FRONTENDS = [recorder, fx, fx_with_model, symbolic, export, pt2, compiled]
+FRONTENDS = [recorder, scripted, traced, fx, fx_with_model, symbolic, export, pt2, compiled]
 # The faults that a frontend does not keep, and those that it keeps without their line.
 UNSEEN = {
+    (traced, models.NoGrad),
     (fx, models.Unused),
     (fx, models.NoGrad),
     (fx_with_model, models.NoGrad),
     (symbolic, models.NoGrad),
 }
-ELSEWHERE = set()
+ELSEWHERE = {(scripted, models.Unused), (traced, models.Unused)}
 
 
 @pytest.mark.parametrize("cls", FAULTS, ids=lambda cls: cls.__name__)

@@ -59,6 +59,7 @@ def test_without_shapes_calls_are_matched_by_name():
     double = torch.fx.symbolic_trace(models.DoubleActivation())
     assert kinds(double) == [("bug", "double-activation")]
     assert kinds(torch.fx.symbolic_trace(models.Broadcast())) == []
+    assert kinds(torch.fx.symbolic_trace(models.Unused())) == []
 
 
 def test_make_fx_by_default_keeps_no_lines():
@@ -84,6 +85,21 @@ def test_aot_autograd_forward_and_backward():
     assert found == [[], []]
     aot_module(models.DoubleActivation(), compiler)(*models.inputs())
     assert found[2] == [("bug", "double-activation")]
+    aot_module(models.Detached(), compiler)(*models.inputs())
+    assert found[3] == []
+
+
+def test_a_custom_backward_is_not_in_the_graph():
+    class Through(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.round())
+        backward = staticmethod(lambda context, gradient: gradient)
+
+    class Rounding(models.Broadcast):
+        def forward(self, x, y):
+            return Through.apply(self.head(x))
+
+    for graph in (make_fx(Rounding())(*models.inputs()), export(Rounding(), models.inputs())):
+        assert set(kinds(graph)) == {("bug", "zero-grad")}
 
 
 def test_a_dynamo_graph_names_its_parameters():

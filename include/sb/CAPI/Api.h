@@ -22,6 +22,12 @@ struct SbBytes {
 /// These never return null: ask `sbCaptureError`, which is empty on success.
 struct SbCapture *sbCaptureParse(const char *text, size_t size);
 struct SbCapture *sbCaptureRead(const char *path);
+/// `libraries` ends with null. An empty `torchDirectory` asks for the default.
+struct SbCapture *sbCaptureImportTorchScript(const char *path,
+                                             const char *method,
+                                             const char *inputShapes,
+                                             const char *const *libraries,
+                                             const char *torchDirectory);
 /// Stands for a capture that could not be made.
 struct SbCapture *sbCaptureFail(const char *error);
 /// Fills in unknown shapes. With `dynamic`, sizes that vary between steps get

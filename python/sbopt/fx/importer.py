@@ -88,7 +88,7 @@ class Importer:
     def __init__(self, leaves: Leaves) -> None:
         self._leaves = leaves
         self._program, self._origins, self._runner = Program(), Origins(), Runner()
-        self._declarations = Declarations(self._program, self._origins, leaves.model)
+        self._declarations = Declarations(self._program, self._origins, leaves.namesake)
         self._values: dict[Leaf, Value] = {}
         self._used: set[Leaf] = set()
         self._grad_enabled = True

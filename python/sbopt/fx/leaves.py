@@ -61,6 +61,8 @@ class Leaves:
     ) -> None:
         self.module = graph.graph_module if isinstance(graph, ExportedProgram) else graph
         self.model = None if model is None else unwrapped(model)
+        # The model whose names the parameters have, given or found.
+        self.namesake = self.model
         self.parameters: list[Leaf] = []
         self.placeholders: dict[Node, Leaf] = {}
         self.examples: dict[Node, Any] = {}
@@ -116,6 +118,7 @@ class Leaves:
             models = [self.model]
         else:
             models = find_models(held) if made_up or len(held) > owned else []
+        self.namesake = models[0] if models else None
         for model in models:
             for name, parameter in model.named_parameters():
                 self._names.setdefault(private.memory_of(parameter), name.replace("_orig_mod.", ""))
