@@ -115,10 +115,14 @@ void Explainer::explain(TermComparison &term, ArrayRef<TermComparison> all) {
   };
   take(findAddedCuts(sides, term.name, Toward::Parameters), term.lostSome);
   take(findErasedCuts(sides, term.name, Toward::Parameters), term.gainedSome);
+  // Numbers veto a cut that changes none of them.
+  if (term.measured) {
+    llvm::set_intersect(term.lostSome, term.wrong);
+    llvm::set_intersect(term.gainedSome, term.wrong);
+  }
   if (!term.differs())
     return;
 
-  // Numbers veto a cut that changes none of them.
   Names differing = getDiffering(term);
   for (Cause &cause : causes)
     llvm::set_intersect(cause.parameters, differing);
