@@ -1,7 +1,6 @@
 # The fitting kernels: their generator and passes, the back end, and the library that runs them.
 
 set(passes ${PROJECT_SOURCE_DIR}/passes/Lowering)
-target_sources(SbDialect PRIVATE ${PROJECT_SOURCE_DIR}/lib/Dialect/FittingOps.cpp)
 
 set(LLVM_TARGET_DEFINITIONS ${PROJECT_SOURCE_DIR}/include/sb/Passes/Lowering.td)
 mlir_tablegen(../include/sb/Passes/Lowering.h.inc -gen-pass-decls -name SbLowering)

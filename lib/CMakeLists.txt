@@ -4,6 +4,7 @@ sb_library(SbDialect
   Dialect/AxisRulesTensor.cpp
   Dialect/CaptureFile.cpp
   Dialect/Dialect.cpp
+  Dialect/FittingOps.cpp
   Dialect/Frames.cpp
   Dialect/Layers.cpp
   Dialect/Ops.cpp

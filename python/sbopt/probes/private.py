@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from sbopt.recorder.private import _remove, push_function_mode
+from sbopt.recorder.private import push_function_mode, remove_mode
 
 _C: Any = torch._C
 
@@ -49,4 +49,4 @@ def has_function_mode(mode: torch.overrides.TorchFunctionMode) -> bool:
 
 def remove_function_mode(mode: torch.overrides.TorchFunctionMode) -> None:
     stack = torch.overrides._get_current_function_mode_stack()
-    _remove(mode, stack, _C._pop_torch_function_stack, push_function_mode)
+    remove_mode(mode, stack, _C._pop_torch_function_stack, push_function_mode)

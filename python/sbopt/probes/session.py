@@ -9,7 +9,7 @@ from sbopt import native
 from sbopt.probes import folder
 from sbopt.probes.native import Result, encode, library
 from sbopt.probes.settings import Settings
-from sbopt.session import _OLDEST_TORCH, Session
+from sbopt.session import Session
 
 if TYPE_CHECKING:
     from sbopt.probes.watcher import Watcher
@@ -27,12 +27,7 @@ class ProbeSession(Session):
         self._handle: int = library().sbProbeCreate()
         self._watcher: Watcher | None = None
 
-    def start(self, watched: Iterable[object] = ()) -> None:
-        import torch
-
-        if torch.__version__ < _OLDEST_TORCH:
-            self.fail(f"sbopt needs PyTorch 2.11 or newer, and this is {torch.__version__}")
-            return
+    def _watch(self, watched: Iterable[object]) -> None:
         from sbopt.probes.journal import Journal
         from sbopt.probes.watcher import Watcher
 

@@ -23,7 +23,7 @@ from sbopt.probes.origins import Origins
 from sbopt.probes.steps import Steps
 from sbopt.probes.values import tensors_within
 from sbopt.recorder import private as modes
-from sbopt.recorder.recorder import _has_own_torch_function, _show_warning
+from sbopt.recorder.recorder import has_own_torch_function, show_warning
 from sbopt.recorder.state import Hooks
 from sbopt.tensor_views import name_of
 
@@ -73,8 +73,8 @@ class Watcher:
         hooks.wrap(*modes.ENGINE, self._backward.run_engine)
         hooks.enter_context(register_optimizer_step_pre_hook(self._before_step))
         hooks.enter_context(register_optimizer_step_post_hook(self._after_step))
-        hooks.wrap(warnings, "showwarning", _show_warning)
-        hooks.replace(torch.overrides, "has_torch_function", _has_own_torch_function)
+        hooks.wrap(warnings, "showwarning", show_warning)
+        hooks.replace(torch.overrides, "has_torch_function", has_own_torch_function)
         modes.push_function_mode(self._ops)
         hooks.callback(private.remove_function_mode, self._ops)
 

@@ -177,7 +177,7 @@ def push_dispatch_mode(mode: DispatchMode) -> None:
     _C._push_on_torch_dispatch_stack(mode)
 
 
-def _remove(
+def remove_mode(
     mode: Any, stack: list[Any], pop: Callable[[], Any], push: Callable[[Any], None]
 ) -> None:
     if mode in stack:
@@ -189,6 +189,8 @@ def _remove(
 def remove_modes(function_mode: TorchFunctionMode, dispatch_mode: DispatchMode) -> None:
     """Takes both out from under whatever modes the program has entered since."""
     stack = torch.overrides._get_current_function_mode_stack()
-    _remove(function_mode, stack, _C._pop_torch_function_stack, push_function_mode)
+    remove_mode(function_mode, stack, _C._pop_torch_function_stack, push_function_mode)
     stack = python_dispatch._get_current_dispatch_mode_stack()
-    _remove(dispatch_mode, stack, lambda: _C._pop_torch_dispatch_stack(None), push_dispatch_mode)
+    remove_mode(
+        dispatch_mode, stack, lambda: _C._pop_torch_dispatch_stack(None), push_dispatch_mode
+    )

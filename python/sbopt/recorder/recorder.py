@@ -92,8 +92,8 @@ class Recorder:
             part.install(hooks)
         functions.install(state, hooks)
         hooks.wrap(*private.SWAP_TENSORS, self._swap_tensors)
-        hooks.wrap(warnings, "showwarning", _show_warning)
-        hooks.replace(torch.overrides, "has_torch_function", _has_own_torch_function)
+        hooks.wrap(warnings, "showwarning", show_warning)
+        hooks.replace(torch.overrides, "has_torch_function", has_own_torch_function)
         hooks.enter_context(AfterImport(private.COMPILER_MODULE, self._force_eager))
         private.push_function_mode(state.function_mode)
         private.push_dispatch_mode(state.dispatch_mode)
@@ -198,13 +198,13 @@ def _drop_idle_source(leaf: Leaf) -> None:
         node.operands = []
 
 
-def _has_own_torch_function(arguments: Sequence[Any]) -> bool:
+def has_own_torch_function(arguments: Sequence[Any]) -> bool:
     """Ignores modes. Attention layers ask this before their fast path, whose results differ."""
     plain = (torch.Tensor, torch.nn.Parameter)
     return any(type(a) not in plain and hasattr(a, "__torch_function__") for a in arguments)
 
 
-def _show_warning(show: Callable[..., None], *fields: Any, **more: Any) -> None:
+def show_warning(show: Callable[..., None], *fields: Any, **more: Any) -> None:
     """A warning that blames its caller would blame the recorder, which stands in between."""
     if len(fields) >= 4 and str(fields[2]).startswith(PACKAGE):
         frame = sys._getframe()
