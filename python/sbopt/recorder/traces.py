@@ -69,8 +69,8 @@ class Origins:
         mark = functools.cache(lambda stack: stack.inside(_GRAPH))
         for node in nodes:
             node.stack = rewrite(node.stack)
-            record, _ = node.facts.get("module") or (None, None)
-            if record and issubclass(record.cls, jit.ScriptModule):
+            scope = node.facts["module"] if node.kind == "op" else None
+            if scope and issubclass(scope[0].cls, jit.ScriptModule):
                 node.stack = mark(node.stack)
 
 
