@@ -216,7 +216,8 @@ def test_truncated_capture(name, sb, script):
     [
         (b"", "empty"),
         (b"func.func @f() { return }", "not an sbopt capture"),
-        (b"PK\x03\x04\x00\x00", "not an sbopt capture"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00", "not an sbopt capture"),
+        (b"PK\x03\x04\x00\x00", "the archive is damaged"),
         (b"sb.program version 2 { sb.novelty }", "format version 2"),
         (b"sb.program version 1 {}", "nothing to check"),
         ("sb.program version 1 {}".encode("utf-16"), "UTF-16"),
