@@ -45,9 +45,9 @@ static Value skipIdentities(Value value, bool divisor) {
     bool guards =
         rule.math == Math::Abs || (rule.math == Math::Add && isTiny("other")) ||
         (rule.math == Math::Clamp && isTiny("min") && !op.getNumber("max"));
-    if (!(reducesOne || keeps || rule.axes == axes::reshape ||
-          (divisor && guards)) ||
-        !isRanked(value) ||
+    bool skips = reducesOne || keeps || rule.axes == axes::reshape ||
+                 (divisor && guards);
+    if (!skips || !isRanked(value) ||
         !shapesMatch(squeeze(getShape(input)), squeeze(getShape(value))))
       break;
     value = input;
@@ -240,13 +240,14 @@ AtenOp sb::findCanceller(ParameterOp bias, const GradientFlow &flow) {
     if ((normalizes && !isKey) || (rule.math == Math::Softmax && isKey) ||
         (rule.math == Math::Attention && op.getArgument(1) == value))
       return op;
+    bool isView = rule.view && op.getNumResults() == 1;
+    bool scales =
+        isKey && rule.family == Family::Pointwise &&
+        llvm::is_contained(
+            {Math::Add, Math::Multiply, Math::Divide, Math::Keep}, rule.math);
     if (rule.axes == axes::matmul && !isKey && op.getArgument(1) == value)
       isKey = true;
-    else if (!(rule.view && op.getNumResults() == 1) &&
-             !(isKey && rule.family == Family::Pointwise &&
-               llvm::is_contained(
-                   {Math::Add, Math::Multiply, Math::Divide, Math::Keep},
-                   rule.math)))
+    else if (!isView && !scales)
       return nullptr;
   }
   return nullptr;

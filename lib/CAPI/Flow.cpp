@@ -87,9 +87,10 @@ void sbComparisonAddNoise(SbComparison *comparison, const char *term,
 }
 
 bool sbComparisonDiffers(SbComparison *comparison, const char *term) {
-  return llvm::any_of(comparison->batch->judge(), [&](TermComparison found) {
-    return found.name == term && found.differs();
-  });
+  return llvm::any_of(comparison->batch->judge(),
+                      [&](const TermComparison &found) {
+                        return found.name == term && found.differs();
+                      });
 }
 
 bool sbComparisonEndBatch(SbComparison *comparison, SbCapture *eager,

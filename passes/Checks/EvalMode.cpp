@@ -30,7 +30,7 @@ static bool contains(StringRef module, StringRef name) {
 /// The modules with a parameter that each backward pass goes on to update.
 static DenseSet<std::pair<Operation *, Operation *>> findUpdated(Facts &facts) {
   DenseSet<std::pair<Operation *, Operation *>> updated;
-  for (Contribution contribution :
+  for (const Contribution &contribution :
        facts.get<GradientState>().getContributions()) {
     ParameterOp parameter = contribution.parameter;
     StepOp step = facts.get<ModelTree>().getFirstStep(parameter);
