@@ -148,7 +148,8 @@ def test_bisect_stops_at_the_traced_graph(flow):
 
 
 def test_a_stage_that_raises_is_a_result(flow):
-    result = flow("--compare", "--bisect", setup="model.fit.compile()")
+    setup = "model.fit.forward = torch.compile(lambda x: x @ model.fit.weight.T + model.fit.bias)"
+    result = flow("--compare", "--bisect", setup=setup)
     assert stages(result) == [("eager backend", "matches"), ("aot_eager backend", "raises")]
     assert result.status == 1
     assert "double backward" in result.report["findings"][0]["why"]
